@@ -1,0 +1,26 @@
+"""Memory budgets and leak checks for TensorFlow and Keras training code.
+
+PYTEST_DONT_REWRITE: an isolated test's process imports this package before it starts pytest.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from pytest_tfmem.errors import BudgetExceeded, CannotMeasure
+
+if TYPE_CHECKING:
+    from pytest_tfmem.drivers.tfmem import Tfmem, current
+    from pytest_tfmem.result import Measurement
+
+__all__ = ["BudgetExceeded", "CannotMeasure", "Measurement", "Tfmem", "current"]
+
+# Every pytest run imports this package, so the engine loads only when it is asked for.
+_LAZY = {"Measurement": "result", "Tfmem": "drivers.tfmem", "current": "drivers.tfmem"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,22 @@
+"""Known ways to leak. Evidence is gathered once; each rule is a pure function of it."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from pytest_tfmem.diagnosis.case import Witness
+from pytest_tfmem.diagnosis.causes.gathering import Gatherer
+from pytest_tfmem.diagnosis.causes.rules import find_causes
+from pytest_tfmem.result import Diagnosis
+
+
+class KnownCauses(Witness):
+    def watch(self, undo: ExitStack) -> None:
+        self._gatherer = Gatherer(undo)
+
+    def step_done(self) -> None:
+        self._gatherer.step_done()
+
+    def report(self, diagnosis: Diagnosis, steps: int) -> None:
+        diagnosis.causes += find_causes(self._gatherer.evidence(self.case.rates))
+        diagnosis.notes += self._gatherer.notes

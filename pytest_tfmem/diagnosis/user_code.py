@@ -1,0 +1,84 @@
+"""Tells the user's own code from libraries', and describes its lines and objects."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+from pytest_tfmem.units import format_size
+
+PLUGIN_FOLDER = str(Path(__file__).parent.parent) + os.sep
+_NOT_THE_USERS = (
+    PLUGIN_FOLDER,
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts")),
+)
+# A line below this share is noise from whatever the last traced step still held.
+_SMALLEST_SHARE = 0.02
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        path, here = Path(self.file), Path.cwd()
+        return f"{path.relative_to(here) if path.is_relative_to(here) else path}:{self.number}"
+
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.number).strip()
+
+
+@functools.lru_cache(maxsize=4096)
+def is_users(file: str) -> bool:
+    return (
+        not file.startswith(_NOT_THE_USERS)
+        and not any(part in file for part in ("site-packages", "dist-packages", "__autograph_"))
+        and os.path.isfile(file)
+    )
+
+
+def first_users_line(innermost_first: Iterable[tuple[str, int]]) -> Line | None:
+    return next((Line(file, number) for file, number in innermost_first if is_users(file)), None)
+
+
+def frames(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def users_line(frame: FrameType | None) -> Line | None:
+    return first_users_line((each.f_code.co_filename, each.f_lineno) for each in frames(frame))
+
+
+def rank_lines(sizes: Mapping[Line, float], total: float, unit: str = "") -> list[str]:
+    """Each line with its share of `total`, largest first."""
+    seen = sum(sizes.values())
+    return [
+        f"{line}  {format_size(total * size / seen)}{unit} ({size / seen:.0%})  {line.source:.90}"
+        for line, size in sorted(sizes.items(), key=lambda item: -item[1])
+        if size > seen * _SMALLEST_SHARE
+    ]
+
+
+def is_array(value: object) -> bool:
+    """True for tensors, variables and arrays of any framework. Runs none of the user's code."""
+    kind = type(value)
+    package = str(kind.__module__).partition(".")[0]
+    return package in ("numpy", "tensorflow", "torch", "jaxlib") and (
+        kind.__name__
+        in ("ndarray", "EagerTensor", "ResourceVariable", "Tensor", "Parameter", "ArrayImpl")
+    )
+
+
+def array_type(array: Any) -> str:
+    """Such as `float32[32,128]`."""
+    dtype = getattr(array.dtype, "name", None) or str(array.dtype).rpartition(".")[2]
+    return f"{dtype}[{','.join(map(str, array.shape))}]"

@@ -1,0 +1,105 @@
+"""Sees every `fit` and `evaluate` in a test, and follows a `fit` that no driver surrounds."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from pytest_tfmem.drivers.step_loop import Plan, StepLoop
+from pytest_tfmem.patching import wrapped
+from pytest_tfmem.probes.meter import keras_classes
+
+if TYPE_CHECKING:
+    from pytest_tfmem.measured_test import MeasuredTest
+
+FOLLOWED_FIT = "fit"
+
+
+class KerasWatch:
+    """Hooks `CallbackList`, through which every Keras training loop reports its progress."""
+
+    def __init__(self, test: MeasuredTest, undo: ExitStack) -> None:
+        self._test = test
+        self._undo = undo
+        self._hooked: set[type] = set()
+        self._model: Callable[[], object] = lambda: None
+        self._fit: int | None = None  # the id of the followed fit's CallbackList
+        self._last_batch = -1
+
+    def attach(self) -> None:
+        for callback_list in keras_classes("callbacks", "CallbackList"):
+            if callback_list not in self._hooked:
+                self._hooked.add(callback_list)
+                for listener in (
+                    self.on_train_begin,
+                    self.on_train_batch_end,
+                    self.on_test_batch_end,
+                    self.on_epoch_end,
+                    self.on_train_end,
+                ):
+                    around = functools.partial(_then, listener)
+                    self._undo.enter_context(wrapped(callback_list, listener.__name__, around))
+
+    def on_train_begin(self, callbacks: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._test.follows_fits:
+            return
+        loop = self._test.loop
+        if loop is None or loop.plan.driver == FOLLOWED_FIT:
+            # Further fits of one model continue its recording.
+            if loop is None or callbacks.model is not self._model():
+                loop = self._test.open_loop(self._plan(callbacks))
+                self._model = weakref.ref(callbacks.model) if callbacks.model else lambda: None
+            else:
+                loop.lengthen()
+            self._fit, self._last_batch = id(callbacks), -1
+        loop.run.fits += 1
+
+    def on_train_batch_end(self, callbacks: Any, batch: int, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        if loop := self._followed(callbacks):
+            # With `steps_per_execution`, one call stands for several batches.
+            count, self._last_batch = max(batch - self._last_batch, 1), batch
+            loop.advance(count)
+        else:
+            self.on_test_batch_end(callbacks)
+
+    def on_test_batch_end(self, callbacks: Any, *args: Any, **kwargs: Any) -> None:
+        self._test.meter.end_of_step()
+        if loop := self._followed(callbacks):
+            self._test.position.begin_step(loop.run.steps + 1)
+        elif (loop := self._test.loop) and loop.batches is not None:
+            loop.batches += 1
+
+    def on_epoch_end(self, callbacks: Any, *args: Any, **kwargs: Any) -> None:
+        if loop := self._followed(callbacks):
+            self._last_batch = -1
+            loop.end_epoch()
+
+    def on_train_end(self, callbacks: Any, *args: Any, **kwargs: Any) -> None:
+        if loop := self._followed(callbacks):
+            self._fit = None
+            loop.pause()
+
+    def _followed(self, callbacks: Any) -> StepLoop | None:
+        loop = self._test.loop
+        return loop if loop and id(callbacks) == self._fit and loop.plan.follows else None
+
+    def _plan(self, callbacks: Any) -> Plan:
+        params = getattr(callbacks, "params", None) or {}
+        steps = (params.get("epochs") or 0) * (params.get("steps") or 0)
+        leak = self._test.budget.leak
+        return Plan(
+            FOLLOWED_FIT, steps or None, follows=True, read_each_epoch=bool(leak and leak.per_epoch)
+        )
+
+
+def _then(
+    listener: Callable[..., None], original: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    __tracebackhide__ = True
+    result = original(*args, **kwargs)
+    listener(*args, **kwargs)
+    return result

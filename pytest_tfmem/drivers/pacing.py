@@ -1,0 +1,52 @@
+"""Decides when to read the counters, so that measuring stays a small share of the time."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+
+from pytest_tfmem.recording import CHILDREN, MAPPED, RESIDENT, Counter
+from pytest_tfmem.units import KB
+
+# With the sampler's 0.3% and the verdict's looks, this keeps measuring under 3%.
+_READING_SHARE = 0.01
+# Whatever they cost, a run gets this many readings: two for each window of its second half.
+_FEWEST_READINGS = 32
+# However cheap they are, the latest stretch of a run gets no more, which bounds their number.
+_MOST_READINGS = 128
+# Successive multiples of the golden ratio never fall into step with a periodic workload.
+_GOLDEN_RATIO = 0.6180339887
+# Healthy steps leave the heap steady to about 13 KB.
+_NOTICEABLE_RISE = 32 * KB
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._phase = 0.0
+
+    def gap(self, steps: int, expected_steps: float, step_seconds: float, cost: float) -> int:
+        """The number of steps until the next reading, given what the last one cost."""
+        affordable = cost / (_READING_SHARE * step_seconds)
+        gap = max(min(affordable, expected_steps / _FEWEST_READINGS), steps / _MOST_READINGS)
+        self._phase = (self._phase + _GOLDEN_RATIO) % 1
+        return max(round(gap * (0.75 + self._phase / 2)), 1)
+
+
+class GarbageFreeReader:
+    """Reads counters without cyclic garbage, collecting it only when it could look like growth."""
+
+    def __init__(self, read: Callable[[], dict[Counter, int]]) -> None:
+        self._read = read
+        self._clean: dict[Counter, int] = {}
+
+    def read(self) -> dict[Counter, int]:
+        gc.collect(1)
+        counters = self._read()
+        watched = counters.keys() - {CHILDREN, MAPPED, RESIDENT}
+        if any(counters[key] > self._clean.get(key, 0) + _NOTICEABLE_RISE for key in watched):
+            if gc.collect():
+                counters = self._read()
+            self._clean = counters
+        else:
+            self._clean = {key: min(counters[key], self._clean.get(key, 0)) for key in watched}
+        return counters

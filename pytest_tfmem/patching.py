@@ -1,0 +1,76 @@
+"""Temporary changes to other people's code, always put back."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+_INHERITED = object()
+
+
+@contextmanager
+def wrapped(owner: object, name: str, around: Callable[..., Any]) -> Iterator[None]:
+    """Route calls of `owner.name` through `around(original, *args, **kwargs)`."""
+    original = getattr(owner, name)
+    own = vars(owner).get(name, _INHERITED)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return around(original, *args, **kwargs)
+
+    # Only a plain function on a class binds to instances; its replacement must do the same.
+    unbound = inspect.isclass(owner) and not inspect.isfunction(inspect.getattr_static(owner, name))
+    # Keras models and PyTorch modules would track an attribute set in the usual way.
+    assign, remove = (
+        (setattr, delattr) if inspect.isclass(owner) else (object.__setattr__, object.__delattr__)
+    )
+    assign(owner, name, staticmethod(wrapper) if unbound else wrapper)
+    try:
+        yield
+    finally:
+        if own is _INHERITED:
+            remove(owner, name)
+        else:
+            assign(owner, name, own)
+
+
+class _ImportWatcher:
+    def __init__(
+        self, packages: Collection[str], around: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self.packages = packages
+        self._around = around
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name in self.packages else None
+        if spec is None or spec.origin is None:
+            return None
+        loader: Any = spec.loader
+
+        def execute(module: ModuleType) -> None:
+            del loader.exec_module
+            with self._around():
+                loader.exec_module(module)
+
+        loader.exec_module = execute
+        return spec
+
+
+@contextmanager
+def around_imports(
+    packages: Collection[str], around: Callable[[], AbstractContextManager[None]]
+) -> Iterator[None]:
+    """Run the first import of each of the top-level `packages` inside `with around():`."""
+    watcher = _ImportWatcher(packages, around)
+    sys.meta_path.insert(0, watcher)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(watcher)

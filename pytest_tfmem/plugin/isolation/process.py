@@ -1,0 +1,114 @@
+"""Starts an isolated child, listens to it, and makes sure that it is gone."""
+
+from __future__ import annotations
+
+import importlib.util
+import multiprocessing
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import reduction
+from multiprocessing.connection import wait
+from typing import Any
+
+import psutil
+
+from pytest_tfmem.plugin.isolation.job import Job, Message
+from pytest_tfmem.plugin.isolation.keeper import keep
+from pytest_tfmem.probes import children
+
+# On macOS, system libraries that TensorFlow loads are not safe to fork with.
+CAN_FORK = sys.platform == "linux"
+_OWN_MODULES = ["pytest_tfmem.plugin.isolation.keeper", "pytest_tfmem.measured_test"]
+_KERAS_BACKENDS = ("tensorflow", "torch", "jax")
+
+_helpers: list[psutil.Process] = []
+
+
+class IsolatedProcess:
+    """A context manager."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.exit_code: int | None = None
+        self.went_silent = False
+        self.patience: float | None = None  # seconds without a message, after which to give up
+        self._capture_files: list[int] = []
+
+    def __enter__(self) -> IsolatedProcess:
+        context: Any = multiprocessing.get_context("forkserver" if self._job.may_fork else "spawn")
+        if self._job.may_fork:
+            context.set_forkserver_preload([*_frameworks(), *_OWN_MODULES])
+        self._messages, childs_end = context.Pipe()
+        self._lifeline, keepers_end = context.Pipe()
+        self._keeper = context.Process(target=keep, args=(self._job, childs_end, keepers_end))
+        before = set(psutil.Process().children())
+        chosen = multiprocessing.get_start_method(allow_none=True)
+        with childs_end, keepers_end, _silenced(self._job.captures_output):
+            try:
+                self._keeper.start()
+            finally:
+                multiprocessing.set_start_method(chosen, force=True)  # starting has fixed it
+                new = set(psutil.Process().children()) - before
+                _helpers.extend(each for each in new if each.pid != self._keeper.pid)
+                children.ignored_pids.update(each.pid for each in _helpers)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._lifeline.close()
+        self._keeper.join()
+        self._messages.close()
+        for descriptor in self._capture_files:
+            os.close(descriptor)
+
+    def messages(self) -> Iterator[Message]:
+        """Until the child has ended, or has been silent for longer than our `patience`."""
+        while ready := wait([self._messages, self._lifeline], self.patience):
+            try:
+                if self._messages not in ready:
+                    break
+                message: Message = self._messages.recv()
+            except (EOFError, OSError):
+                break
+            if message.kind == "capture":
+                self._capture_files = [reduction.recv_handle(self._messages) for _ in range(2)]
+            else:
+                yield message
+        self.went_silent = not ready
+        if ready:
+            with suppress(EOFError, OSError):
+                self.exit_code = self._lifeline.recv()
+
+    def unreported_output(self) -> list[str]:
+        """What the child had written to stdout and stderr since its last report."""
+        return [
+            os.pread(each, os.fstat(each).st_size, 0).decode(errors="replace")
+            for each in self._capture_files
+        ]
+
+
+def stop_fork_server() -> None:
+    """It would end by itself, but only after pytest has."""
+    for helper in _helpers:
+        with suppress(psutil.Error):
+            if "forkserver" in " ".join(helper.cmdline()):
+                helper.kill()
+
+
+@contextmanager
+def _silenced(wanted: bool) -> Iterator[None]:
+    """Keep what TensorFlow logs as it is imported off the terminal, as pytest's capture would."""
+    with ExitStack() as undo:
+        if wanted:
+            stderr = os.dup(2)
+            undo.callback(os.close, stderr)
+            undo.callback(os.dup2, stderr, 2)
+            os.dup2(undo.enter_context(open(os.devnull, "wb")).fileno(), 2)
+        yield
+
+
+def _frameworks() -> list[str]:
+    """Those that the tests have imported; if none, they will import TensorFlow."""
+    loaded = [name for name in (*_KERAS_BACKENDS, "keras", "tf_keras") if name in sys.modules]
+    return loaded or [name for name in ("tensorflow",) if importlib.util.find_spec(name)]

@@ -1,0 +1,161 @@
+"""The hooks that measure a test's body and turn a breach into its failure."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import pytest
+
+from pytest_tfmem.budget import UNLIMITED, Budget
+from pytest_tfmem.drivers.tfmem import Tfmem
+from pytest_tfmem.errors import CannotMeasure
+from pytest_tfmem.measured_test import MeasuredTest
+from pytest_tfmem.plugin import failures, pytest_internals
+from pytest_tfmem.plugin.fixtures import FixtureMemory
+from pytest_tfmem.plugin.gpu import GpuAccess
+from pytest_tfmem.plugin.options import (
+    ISOLATED_CHILD_PLUGIN,
+    RESULT_ATTRIBUTE,
+    budget_of,
+    is_marked,
+    settings_key,
+)
+from pytest_tfmem.plugin.quiet_capture import quiet_capture
+from pytest_tfmem.plugin.watching import Watching
+from pytest_tfmem.result import Result
+
+_tfmem_key = pytest.StashKey[Tfmem]()
+_result_key = pytest.StashKey[Result]()
+
+
+class Measuring:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._settings = config.stash[settings_key]
+        self._fixtures = FixtureMemory(config)
+        self._gpu = GpuAccess(config)
+        self.watching = Watching(config)
+        if not self._settings.off:
+            for part in (self._fixtures, self._gpu, self.watching):
+                config.pluginmanager.register(part)
+
+    def prepare(self, marked: list[pytest.Item]) -> None:
+        """Get ready for the `marked` tests, before any test runs."""
+        for item in () if self._settings.off else marked:
+            self._fixtures.wanted_later.update(getattr(item, "fixturenames", ()))
+            with suppress(CannotMeasure):  # that test will say so
+                self._fixtures.wants_stand_in |= budget_of(item).gpu is not None
+        if self._fixtures.wants_stand_in:
+            self._gpu.prepare()
+
+    def tfmem_of(self, item: pytest.Item) -> Tfmem:
+        return item.stash.setdefault(_tfmem_key, Tfmem())
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        __tracebackhide__ = True
+        marked = is_marked(item)
+        if not marked and not self._settings.measures_all:
+            return (yield)
+        budget = budget_of(item) if marked else UNLIMITED
+        tfmem = self.tfmem_of(item)
+        if self._settings.off:
+            with tfmem._activated(None), _repeated(item, tfmem, budget):
+                return (yield)
+
+        self._gpu.require(budget)
+        child = self._config.pluginmanager.get_plugin(ISOLATED_CHILD_PLUGIN)
+        test = MeasuredTest(
+            child.job.test.nodeid if child else item.nodeid,
+            budget,
+            enforced=marked,
+            held_by_fixtures=self._fixtures.held_for(item),
+            quiet_capture=functools.partial(quiet_capture, item),
+            verbosity=self._config.get_verbosity(),
+        )
+        with test:
+            raised = None
+            try:
+                with ExitStack() as body:
+                    if marked:
+                        body.enter_context(tfmem._activated(test))
+                        body.enter_context(_repeated(item, tfmem, budget))
+                        body.enter_context(self.watching.watch(item, test))
+                    yield
+            except BaseException as error:
+                raised = error
+            try:
+                failure = self._conclude(test, raised or pytest_internals.unittest_error(item))
+            finally:
+                item.stash[_result_key] = test.result
+        if failure:
+            pytest_internals.forget_unittest_error(item)
+        try:
+            if failure or raised:
+                raise failure or raised  # type: ignore[misc]
+        finally:
+            del failure, raised  # this frame is in their traceback
+        return None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        result = item.stash.get(_result_key, None)  # not yet there for a subtest's report
+        if result:
+            del item.stash[_result_key]
+            failures.add_junit_properties(item, result)
+        report = yield
+        failures.tidy_traceback(item, call, report)
+        if result:
+            setattr(report, RESULT_ATTRIBUTE, result.to_data())
+        return report
+
+    def _conclude(self, test: MeasuredTest, error: BaseException | None) -> BaseException | None:
+        """What the test fails with, in place of its own outcome."""
+        __tracebackhide__ = True
+        stopped = test.position.stopped_for is not None and not isinstance(error, KeyboardInterrupt)
+        out_of_memory = test.out_of_memory(error) if error and test.enforced else None
+        if out_of_memory:
+            test.fail_with(out_of_memory)
+        test.finish(passed=error is None and not stopped)
+        if error and not stopped and not out_of_memory:
+            return None
+        if error is None and test.enforced:
+            self._gpu.skip_if_absent(test)
+            if baselines := self._config.pluginmanager.get_plugin("tfmem-baselines"):
+                baselines.check(test)
+        failure: BaseException | None = test.take_failure()
+        if failure and out_of_memory:
+            failure = self._gpu.excuse() or failure
+            failure.__cause__ = error
+        elif failure is None and test.enforced:
+            failure = test.unchecked_budget()
+        return failure
+
+
+@contextmanager
+def _repeated(item: Any, tfmem: Tfmem, budget: Budget) -> Iterator[None]:
+    """For `steps=`: make each run of the test's body one step."""
+    __tracebackhide__ = True
+    if not budget.steps:
+        yield
+        return
+    body: Callable[..., object] | None = getattr(item, "obj", None)
+    if not isinstance(item, pytest.Function) or not body or inspect.iscoroutinefunction(body):
+        raise CannotMeasure("steps= can repeat only a plain test function; use tfmem.loop()")
+
+    @functools.wraps(body)
+    def repeat(*args: object, **kwargs: object) -> None:
+        __tracebackhide__ = True
+        tfmem.steps(functools.partial(body, *args, **kwargs), budget.steps)
+
+    item.obj = repeat
+    try:
+        yield
+    finally:
+        item.obj = body

@@ -1,0 +1,81 @@
+"""Every use of pytest's private API. `tests/test_pytest_internals.py` fails when one moves."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TextIO
+
+import pytest
+
+
+def ini_of_any_type(config: pytest.Config, name: str) -> object:
+    """Native TOML refuses a number for a string option, but `tfmem_timeout = 60` is natural."""
+    try:
+        return config.getini(name)
+    except (TypeError, pytest.UsageError):
+        return config._inicfg[name].value
+
+
+def fixtures_in_use(item: pytest.Item) -> list[Any]:
+    request = getattr(item, "_request", None)
+    return list(request._fixture_defs.values()) if request else []
+
+
+def unittest_error(item: pytest.Item) -> BaseException | None:
+    """How a unittest test failed or skipped, which pytest stores instead of raising."""
+    stored = getattr(item, "_excinfo", None)
+    return stored[0].value if stored else None
+
+
+def forget_unittest_error(item: pytest.Item) -> None:
+    if stored := getattr(item, "_excinfo", None):
+        del stored[0]
+
+
+def log_capture_handlers(config: pytest.Config) -> list[logging.Handler]:
+    plugin: Any = config.pluginmanager.get_plugin("logging-plugin")
+    return [plugin.caplog_handler, plugin.report_handler] if plugin else []
+
+
+def tear_down_until(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """End the fixtures that `nextitem` does not share, as running `item` here would have."""
+    item.session._setupstate.teardown_exact(nextitem)
+
+
+def abandon_fixtures(session: pytest.Session) -> None:
+    """Their teardown could wait for ever on a test that is stuck."""
+    session._setupstate.stack.clear()
+
+
+def uncaptured(config: pytest.Config) -> AbstractContextManager[None]:
+    manager: Any = config.pluginmanager.get_plugin("capturemanager")
+    return manager.global_and_fixture_disabled() if manager else nullcontext()
+
+
+def stop_capturing(config: pytest.Config) -> tuple[str, str]:
+    """Give the terminal back, and return what the running test has written."""
+    manager: Any = config.pluginmanager.get_plugin("capturemanager")
+    if not manager:
+        return "", ""
+    manager.suspend(in_=True)
+    out, err = manager.read_global_capture()
+    return out, err
+
+
+def redirect_terminal(config: pytest.Config, file: TextIO) -> None:
+    if config.pluginmanager.has_plugin("terminalreporter"):
+        config.get_terminal_writer()._file = file
+
+
+def evaluate_xfail(item: pytest.Item) -> None:
+    """What setting the test up in this process would have done."""
+    from _pytest.skipping import evaluate_xfail_marks, xfailed_key
+
+    item.stash[xfailed_key] = evaluate_xfail_marks(item)
+
+
+def new_temporary_folder(config: pytest.Config) -> str | None:
+    """Inside this run's own, since a second pytest empties the one that it is given."""
+    factory = getattr(config, "_tmp_path_factory", None)
+    return str(factory.mktemp("isolated")) if factory else None

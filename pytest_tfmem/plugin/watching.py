@@ -1,0 +1,140 @@
+"""Puts the guard and the progress line on a marked test, and ends a run that is stuck."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from pytest_tfmem.guard.guard import Guard
+from pytest_tfmem.measured_test import MeasuredTest
+from pytest_tfmem.plugin import failures, pytest_internals
+from pytest_tfmem.plugin.options import (
+    FIXTURE,
+    ISOLATED_CHILD_PLUGIN,
+    RESULT_ATTRIBUTE,
+    settings_key,
+)
+from pytest_tfmem.probes.children import kill_descendants
+from pytest_tfmem.reports.progress import ProgressLine
+from pytest_tfmem.result import Finding
+
+# For writing the reports of a run that is stuck, in case that gets stuck too.
+_LAST_RITES_SECONDS = 30
+# How long native code may hold the GIL past a timeout, leaving the guard unable to run.
+GIL_GRACE_SECONDS = 15
+
+
+class Watching:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._settings = config.stash[settings_key]
+        self._guard: Guard | None = None
+        with pytest_internals.uncaptured(config):
+            self._stderr = self._duplicate(2)
+            watched = os.isatty(1) and os.getenv("TERM") != "dumb" and config.get_verbosity() >= 0
+            self._terminal = self._duplicate(1) if watched else None
+
+    @contextmanager
+    def watch(self, item: pytest.Item, test: MeasuredTest) -> Iterator[None]:
+        __tracebackhide__ = True
+        self._guard = guard = Guard(
+            test,
+            lambda finding: self._end_run(item, test, finding),
+            expects_steps=FIXTURE in getattr(item, "fixturenames", ()),
+            isolated=self._settings.is_isolated_child,
+        )
+        guard.standing_down |= bool(self._config.getoption("trace", False))
+        with ExitStack() as undo:
+            if self._terminal is not None:
+                progress = undo.enter_context(ProgressLine(self._terminal))
+                test.sampler.watchers.append(
+                    lambda: progress.update(test.position.step, test.meter.host_now())
+                )
+            if child := self._config.pluginmanager.get_plugin(ISOLATED_CHILD_PLUGIN):
+                test.sampler.watchers.append(child.heartbeat(test))
+            elif test.budget.timeout and not float(self._faulthandler_timeout()):
+                undo.enter_context(self._dead_mans_switch(test, guard))
+            undo.callback(setattr, self, "_guard", None)
+            with guard:
+                yield
+        if finding := guard.overran_without_steps():
+            test.position.stopped_for = finding
+
+    def pytest_enter_pdb(self) -> None:
+        if self._guard:
+            self._guard.standing_down = True
+
+    def _faulthandler_timeout(self) -> str:
+        """pytest's own use of the one timer that `faulthandler` has."""
+        has_plugin = self._config.pluginmanager.has_plugin("faulthandler")
+        return str((has_plugin and self._config.getini("faulthandler_timeout")) or 0)
+
+    @contextmanager
+    def _dead_mans_switch(self, test: MeasuredTest, guard: Guard) -> Iterator[None]:
+        """Dump the stacks and exit if native code keeps the GIL, and so the guard, for too long."""
+        seconds, next_wind = (test.budget.timeout or 0) + GIL_GRACE_SECONDS, 0.0
+        lock, ended = threading.Lock(), False
+
+        def wind() -> None:
+            nonlocal next_wind
+            with lock:
+                if not ended and not guard.standing_down and time.monotonic() > next_wind:
+                    next_wind = time.monotonic() + 1
+                    faulthandler.dump_traceback_later(seconds, exit=True, file=self._stderr)
+
+        wind()
+        test.sampler.watchers.append(wind)
+        try:
+            yield
+        finally:
+            with lock:
+                ended = True
+                faulthandler.cancel_dump_traceback_later()
+
+    def _end_run(self, item: pytest.Item, test: MeasuredTest, finding: Finding) -> None:
+        """From the guard's thread: report the stuck test and all before it, and exit."""
+        faulthandler.dump_traceback_later(_LAST_RITES_SECONDS, exit=True, file=self._stderr)
+        try:
+            if not self._settings.is_isolated_child:
+                finding.details.append(
+                    "The test is stuck in native code, where it cannot be interrupted, so the run "
+                    "ends here. With isolate=True, only this test would."
+                )
+            self._report_stuck(item, test, finding)
+            if self._settings.writes_reports:
+                pytest_internals.abandon_fixtures(item.session)
+                self._config.hook.pytest_sessionfinish(
+                    session=item.session, exitstatus=pytest.ExitCode.TESTS_FAILED
+                )
+            elif self._settings.is_xdist_worker:
+                time.sleep(0.5)  # for execnet to deliver the report
+            sys.stdout.flush()
+            kill_descendants()
+        finally:
+            os._exit(pytest.ExitCode.TESTS_FAILED)
+
+    def _report_stuck(self, item: pytest.Item, test: MeasuredTest, finding: Finding) -> None:
+        for name, text in zip(
+            ("stdout", "stderr"), pytest_internals.stop_capturing(self._config), strict=True
+        ):
+            item.add_report_section("call", name, text)
+        test.update_result()
+        test.result.findings.append(finding)
+        failures.add_junit_properties(item, test.result)
+        report = failures.failed_report(item, "call", test.failure([finding]))
+        report.duration = test.result.seconds
+        setattr(report, RESULT_ATTRIBUTE, test.result.to_data())
+        item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logreport(report=failures.passed_report(item, "teardown"))
+
+    def _duplicate(self, descriptor: int) -> int:
+        copy = os.dup(descriptor)
+        self._config.add_cleanup(lambda: os.close(copy))
+        return copy

@@ -1,0 +1,107 @@
+"""Host memory: this process and its children."""
+
+from __future__ import annotations
+
+import functools
+import time
+
+import psutil
+
+from pytest_tfmem.probes import procfs
+from pytest_tfmem.probes.base import Gauge, HighWater, Probe
+from pytest_tfmem.probes.children import Children
+from pytest_tfmem.probes.malloc import find_malloc
+from pytest_tfmem.probes.pymalloc import python_heap_use
+from pytest_tfmem.recording import CHILDREN, HEAP, MAPPED, PYTHON, RESIDENT, SHARED, Counter
+from pytest_tfmem.result import HOST
+
+# Reading a child takes milliseconds, most of them outside the GIL. A tenth of one background
+# thread's time catches a short-lived child and does not slow the step.
+_SAMPLING_SHARE = 0.1
+
+
+class _KernelPeak:
+    """Resident memory and its exact peak, less the pages of files, which can be dropped."""
+
+    def __init__(self) -> None:
+        self._file_pages_at_reset = 0
+
+    def read(self) -> Gauge:
+        sizes = procfs.own_sizes()
+        file_pages = max(sizes[b"RssFile"], self._file_pages_at_reset)
+        return Gauge(sizes[b"RssAnon"] + sizes[b"RssShmem"], sizes[b"VmHWM"] - file_pages)
+
+    def reset(self) -> None:
+        procfs.reset_own_peak()
+        self._file_pages_at_reset = procfs.own_sizes()[b"RssFile"]
+
+
+def _read_portably() -> Gauge:
+    info = psutil.Process().memory_info()
+    return Gauge(info.rss, getattr(info, "peak_wset", 0))
+
+
+@functools.cache
+def resident_memory() -> HighWater:
+    if procfs.is_usable():
+        kernel = _KernelPeak()
+        return HighWater(kernel.read, kernel.reset)
+    return HighWater(_read_portably, reset=None)
+
+
+class HostProbe(Probe):
+    def __init__(self) -> None:
+        self.children = Children()
+        self._children_now = 0
+        self._next_look_at_children = 0.0
+        self._sampled_peak = 0
+        self.last_sample = 0
+
+    @property
+    def sampled(self) -> bool:
+        return self.children.ran or not resident_memory().exact
+
+    def sample(self) -> None:
+        """Called often, from a background thread, for the peaks that no kernel counter keeps."""
+        if (started := time.monotonic()) >= self._next_look_at_children:
+            self._children_now = self.children.total()
+            self._next_look_at_children = started + (time.monotonic() - started) / _SAMPLING_SHARE
+            self.last_sample = resident_memory().peek(self).now + self._children_now
+            self._sampled_peak = max(self._sampled_peak, self.last_sample)
+        else:
+            self.last_sample = resident_memory().peek(self).now + self._children_now
+
+    def gauges(self) -> dict[str, Gauge]:
+        own = resident_memory().take(self)
+        self._children_now = self.children.total()
+        self.last_sample = now = own.now + self._children_now
+        peak, self._sampled_peak = max(own.peak, now, self._sampled_peak), 0
+        return {HOST: Gauge(now, peak)}
+
+    def counters(self) -> dict[Counter, int]:
+        python = python_heap_use()
+        malloc = find_malloc()
+        heap = malloc.use() if malloc else None
+        counters = {PYTHON: python.live, CHILDREN: self._children_now}
+        if heap:
+            counters[HEAP] = heap.live
+        if procfs.is_usable():
+            sizes = procfs.own_sizes()
+            counters |= {SHARED: sizes[b"RssShmem"], RESIDENT: sizes[b"RssAnon"]}
+            if heap and heap.mapped is not None:
+                counters[MAPPED] = sizes[b"VmData"] - heap.mapped - (python.mapped or 0)
+        elif not heap:
+            counters[RESIDENT] = resident_memory().peek(self).now
+        return counters
+
+    def release(self) -> None:
+        if malloc := find_malloc():
+            malloc.release()
+
+    def notes(self) -> list[str]:
+        notes = []
+        if not resident_memory().exact:
+            notes.append("host peaks are sampled on this platform, so a short spike may be missed")
+        if not find_malloc():
+            notes.append("this malloc has no counter, so growth is judged from resident memory")
+        return notes

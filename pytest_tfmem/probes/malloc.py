@@ -1,0 +1,125 @@
+"""The live bytes of whichever `malloc` this process uses."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import psutil
+
+
+class HeapUse(NamedTuple):
+    live: int
+    mapped: int | None  # the address space that the allocator holds, used or not
+
+
+class Malloc(ABC):
+    name: str
+
+    @abstractmethod
+    def use(self) -> HeapUse: ...
+
+    def release(self) -> None:  # noqa: B027 (some allocators cannot)
+        """Return free pages to the system."""
+
+
+@functools.cache
+def process_symbols() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+class _Mallinfo2(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in (
+            *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
+            *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
+        )
+    )
+
+
+class _Glibc(Malloc):
+    name = "glibc"
+
+    def __init__(self) -> None:
+        process_symbols().mallinfo2.restype = _Mallinfo2
+
+    def use(self) -> HeapUse:
+        info = process_symbols().mallinfo2()
+        return HeapUse(info.uordblks + info.hblkhd, info.arena + info.hblkhd)
+
+    def release(self) -> None:
+        process_symbols().malloc_trim(ctypes.c_size_t(0))
+
+
+class _Tcmalloc(Malloc):
+    name = "tcmalloc"
+
+    def use(self) -> HeapUse:
+        return HeapUse(
+            self._property(b"generic.current_allocated_bytes"), self._property(b"generic.heap_size")
+        )
+
+    def release(self) -> None:
+        process_symbols().MallocExtension_ReleaseFreeMemory()
+
+    def _property(self, name: bytes) -> int:
+        value = ctypes.c_size_t()
+        process_symbols().MallocExtension_GetNumericProperty(name, ctypes.byref(value))
+        return value.value
+
+
+class _Jemalloc(Malloc):
+    name = "jemalloc"
+
+    def use(self) -> HeapUse:
+        # Blocks in a thread's cache count as allocated, and statistics are only refreshed by
+        # a write to the epoch.
+        self._command(b"thread.tcache.flush")
+        epoch = ctypes.c_uint64(1)
+        process_symbols().mallctl(b"epoch", None, None, ctypes.byref(epoch), ctypes.c_size_t(8))
+        mapped = self._statistic(b"stats.mapped") + self._statistic(b"stats.retained")
+        return HeapUse(self._statistic(b"stats.allocated"), mapped)
+
+    def release(self) -> None:
+        self._command(b"arena.4096.purge")  # 4096 is MALLCTL_ARENAS_ALL
+
+    def _command(self, name: bytes) -> None:
+        process_symbols().mallctl(name, None, None, None, ctypes.c_size_t(0))
+
+    def _statistic(self, name: bytes) -> int:
+        value = ctypes.c_size_t()
+        size = ctypes.c_size_t(ctypes.sizeof(value))
+        process_symbols().mallctl(
+            name, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
+        )
+        return value.value
+
+
+class _SystemMalloc(Malloc):
+    """macOS and Windows."""
+
+    name = "system malloc"
+
+    def use(self) -> HeapUse:
+        info = psutil.heap_info()
+        return HeapUse(info.heap_used + info.mmap_used, None)
+
+
+@functools.cache
+def find_malloc() -> Malloc | None:
+    """None under musl, and under glibc before 2.33, whose counter overflows at 2 GiB."""
+    if sys.platform != "linux":
+        return _SystemMalloc() if hasattr(psutil, "heap_info") else None
+    # A preloaded allocator leaves glibc's counter in place, reading zero, so glibc comes last.
+    for symbol, kind in (
+        ("MallocExtension_GetNumericProperty", _Tcmalloc),
+        ("mallctl", _Jemalloc),
+        ("mallinfo2", _Glibc),
+    ):
+        if hasattr(process_symbols(), symbol):
+            return kind()
+    return None

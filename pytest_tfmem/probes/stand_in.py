@@ -1,0 +1,89 @@
+"""The stand-in for a GPU: the peak of the model's tensors on the CPU.
+
+The CPU's counter also holds the input pipeline's buffers, which would never reach a GPU. Those
+last from one step to the next and have no Python object. So the figure is what Python code can
+reach between two steps (weights, optimizer state, the batch), plus what a step takes and gives
+back (activations, gradients).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pytest_tfmem.probes.base import Backend, Gauge, HighWater, Probe
+from pytest_tfmem.probes.host import resident_memory
+from pytest_tfmem.probes.malloc import find_malloc
+from pytest_tfmem.result import STAND_IN
+
+# Counting the reachable tensors takes milliseconds, so it waits for a change of this share.
+_RECOUNT_AFTER = 1.02
+# Without a tensor counter, a step's own memory shows only if free pages were dropped before it.
+# That slows the step, so it is done for the first steps, and then at each power of two.
+_ALWAYS_TRIMMED = 16
+
+
+class StandInProbe(Probe):
+    def __init__(self, backends: Sequence[Backend]) -> None:
+        self._backends = backends
+        self._counter = self._find_counter()
+        self._boundaries = 0
+        self._start = self._level = self._counted_at = self._take().now
+        self._old_tensors = self._count()
+        self._reachable = self._peak = self._record = 0
+
+    def boundary(self, *, input_only: bool = False) -> None:
+        """Close a stretch of work: a step, or (`input_only`) the fetch of an element."""
+        if not self._backends:
+            return
+        if not self._counter and (counter := self._find_counter()):
+            self._counter = counter  # the framework has just started
+            self._start = self._level = self._counted_at = 0
+        self._boundaries += 1
+        step = self._boundaries
+        if self._counter or step <= _ALWAYS_TRIMMED or not step & (step - 1):
+            self._close_stretch(input_only)
+
+    def gauges(self) -> dict[str, Gauge]:
+        if not self._backends or any(backend.gpus() for backend in self._backends):
+            return {}
+        self.boundary()
+        peak, self._peak = max(self._peak, self._reachable), 0
+        return {STAND_IN: Gauge(self._reachable, peak)}
+
+    def skip_stretch(self) -> None:
+        """Forget what happened since the last boundary, such as a framework's import."""
+        self._level = self._take().now
+
+    def notes(self) -> list[str]:
+        if self._counter or not self._record:
+            return []
+        return ["the stand-in is estimated from host memory, as no CPU tensor counter is running"]
+
+    def _close_stretch(self, input_only: bool) -> None:
+        now, peak = self._take()
+        passing = 0 if input_only else max(peak - max(self._level, now), 0)
+        self._level = now
+        held = now - self._start
+        if (
+            held > (self._counted_at - self._start) * _RECOUNT_AFTER
+            or self._reachable + passing > self._record * _RECOUNT_AFTER
+        ):
+            self._counted_at = max(self._counted_at, now)
+            self._reachable = self._count() - self._old_tensors
+        self._reachable = max(min(self._reachable, held), 0)
+        self._peak = max(self._peak, self._reachable + passing)
+        self._record = max(self._record, self._peak)
+
+    def _take(self) -> Gauge:
+        if self._counter:
+            return self._counter.take(self)
+        if malloc := find_malloc():
+            malloc.release()
+        return resident_memory().take(self)
+
+    def _count(self) -> int:
+        return sum(backend.live_tensor_bytes() for backend in self._backends)
+
+    def _find_counter(self) -> HighWater | None:
+        counters = [backend.cpu_tensors() for backend in self._backends if backend.runs_keras()]
+        return counters[0] if counters else None

@@ -1,0 +1,1 @@
+"""Every output, each drawn from `Result` alone."""

@@ -1,0 +1,100 @@
+"""The figures and phrases that several reports share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pytest_tfmem.result import HOST, Measurement, Result
+from pytest_tfmem.units import MB, format_size, round_up
+from pytest_tfmem.verdict.judge import HEADROOM
+
+# What the first test to use a part of the framework pays for all, so that a proposed budget
+# holds in any order.
+_FIRST_USE = 32 * MB
+_ORDER = {"failed": 0, "xpassed": 1, "xfailed": 2}
+
+
+class Row(NamedTuple):
+    host: str
+    gpu: str
+    growth: str
+    used: str
+
+
+def row(result: Result) -> Row:
+    measured, share = result.measured, budget_used(result)
+    return Row(
+        _size(measured.host, " sampled" if result.sampled else ""),
+        _size(measured.gpu, " stand-in" if result.stand_in else ""),
+        _size(measured.leak, "/step"),
+        "-" if share is None else f"{share:.0%}" if share < 100 else ">9999%",
+    )
+
+
+def budget_used(result: Result) -> float | None:
+    """The largest share of any of its budgets."""
+    pairs = [
+        (getattr(result.measured, name), getattr(result.allowed, name))
+        for name in ("host", "gpu", "leak")
+    ]
+    pairs += [
+        (each.measured, each.allowed) for each in result.findings if each.budget in ("host", "gpu")
+    ]
+    shares = [used / allowed for used, allowed in pairs if used is not None and allowed]
+    return max(shares, default=None)
+
+
+def by_interest(results: Sequence[Result]) -> list[Result]:
+    """Failures first, then growth, then the largest."""
+    return sorted(
+        results,
+        key=lambda each: (
+            _ORDER.get(each.outcome, 3),
+            not uncovered_growth(each),
+            -(each.measured.host or 0),
+        ),
+    )
+
+
+def uncovered_growth(result: Result) -> list[Measurement]:
+    return [each for each in result.measurements if each.growing and each.allowed_leak is None]
+
+
+def proposed_marker(result: Result) -> str:
+    """A marker that this test passes today, with room for noise."""
+    host = max([result.measured.host or 0, *(each.host_peak or 0 for each in result.measurements)])
+    arguments = [f'host="{round_up(host * HEADROOM + _FIRST_USE)}"']
+    gpu = max([result.measured.gpu or 0, *(each.gpu_peak or 0 for each in result.measurements)])
+    if gpu and not result.stand_in:
+        arguments.append(f'gpu="{round_up(gpu * HEADROOM)}"')
+    if judged := [each for each in result.measurements if each.leak is not None]:
+        leak = max(max(each.usual_leak or 0, (each.leak or 0) * HEADROOM) for each in judged)
+        arguments.append(f'leak="{round_up(leak)}"')
+    return f"@pytest.mark.mem_budget({', '.join(arguments)})"
+
+
+def host_series(result: Result) -> list[int]:
+    """The host's peaks over the test's longest run of steps."""
+    longest = max(result.measurements, key=lambda each: len(each.read_at), default=None)
+    return (
+        next((each.peaks for each in longest.tracks if each.place == HOST), []) if longest else []
+    )
+
+
+def thin(values: Sequence[int], most: int) -> list[int]:
+    """The indices of at most `most` values: the highest of each stretch, so spikes stay."""
+    count = min(most, len(values))
+    stretches = (
+        range(len(values) * i // count, len(values) * (i + 1) // count) for i in range(count)
+    )
+    return [max(stretch, key=values.__getitem__) for stretch in stretches]
+
+
+def printable(text: str) -> str:
+    """With line breaks and control characters spelled out."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def _size(size: float | None, suffix: str) -> str:
+    return "-" if size is None else format_size(size) + suffix

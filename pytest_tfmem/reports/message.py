@@ -1,0 +1,35 @@
+"""The failure message: figures, cause, fix, and then how to change the budget."""
+
+from __future__ import annotations
+
+from pytest_tfmem.result import Diagnosis, Finding
+
+# What fits on a screen beside the test's own traceback.
+_MOST_LINES = 30
+_MOST_LINES_PER_SECTION = 6
+_MOST_CAUSES = 3
+
+
+def failure_message(findings: list[Finding], diagnosis: Diagnosis | None, verbosity: int) -> str:
+    diagnosis = diagnosis or Diagnosis()
+    if verbosity >= 2:
+        return "\n".join(_lines(findings, diagnosis, None))
+    for per_section in range(_MOST_LINES_PER_SECTION, 0, -1):
+        lines = _lines(findings, diagnosis, per_section)
+        if len(lines) <= _MOST_LINES:
+            return "\n".join(lines)
+    return "\n".join([*lines[: _MOST_LINES - 2], "... (use -vv for more)", lines[-1]])
+
+
+def _lines(findings: list[Finding], diagnosis: Diagnosis, per_section: int | None) -> list[str]:
+    lines = [finding.headline for finding in findings]
+    lines += dict.fromkeys(detail for finding in findings for detail in finding.details)
+    for section in diagnosis.sections:
+        shown = section.lines[:per_section]
+        hidden = len(section.lines) - len(shown)
+        lines += ["", section.title + (f" ({hidden} more with -vv):" if hidden else ":")]
+        lines += [f"  {line}" for line in shown]
+    for cause in diagnosis.causes[: per_section and _MOST_CAUSES]:
+        lines += ["", f"Cause: {cause.name}: {cause.evidence}.", f"Fix: {cause.fix}."]
+    closing = [*diagnosis.notes, *dict.fromkeys(each.advice for each in findings if each.advice)]
+    return [*lines, "", *closing] if closing else lines

@@ -1,0 +1,101 @@
+"""The memory table and the remarks at the end of a run, in 80 columns."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from typing import NamedTuple
+
+from pytest_tfmem.reports import figures
+from pytest_tfmem.result import Result
+from pytest_tfmem.units import MB, format_size
+
+Line = tuple[str, str | None]  # the text and its colour
+
+_WIDTH = 80
+_SPARK_WIDTH = 10
+# Movement below this is drawn flat rather than blown up to full height.
+_SPARK_RANGE = 2 * MB
+_COLOURS = {"failed": "red", "xfailed": "yellow", "xpassed": "yellow", "skipped": "yellow"}
+
+
+class Style(NamedTuple):
+    verbosity: int
+    encoding: str
+
+    def most(self, usually: int) -> int | None:
+        return None if self.verbosity > 0 else usually if self.verbosity == 0 else usually // 3
+
+    def fit(self, text: str) -> str:
+        """One line that the console can show, keeping the end, where a test's name is."""
+        text = (
+            figures.printable(text).encode(self.encoding, "backslashreplace").decode(self.encoding)
+        )
+        return text if len(text) <= _WIDTH or self.verbosity > 0 else f"...{text[3 - _WIDTH :]}"
+
+
+def table(results: list[Result], style: Style) -> list[Line]:
+    if not results:
+        return [("no test was measured", None)]
+    shown = figures.by_interest(results)[: style.most(30)]
+    lines: list[Line] = [
+        (_columns("host peak", "gpu peak", "growth", "of budget", "over steps"), "bold")
+    ]
+    for result in shown:
+        lines.append((style.fit(result.test_id), _COLOURS.get(result.outcome, "green")))
+        lines.append(
+            (_columns(*figures.row(result), _sparkline(figures.host_series(result), style)), None)
+        )
+        if result.outcome == "passed":
+            lines.append((f"    {figures.proposed_marker(result)}", "cyan"))
+    if len(results) > len(shown):
+        lines.append(
+            (f"... and {len(results) - len(shown):,} smaller tests (use -v for all)", None)
+        )
+    return lines
+
+
+def remarks(results: list[Result], style: Style) -> list[Line]:
+    """What the user should hear of even with no flag."""
+    lines: list[Line] = []
+    growing = [
+        (each, run)
+        for each in results
+        for run in figures.uncovered_growth(each)[:1]
+        if not each.findings
+    ]
+    shown = growing[: style.most(9)]
+    for result, run in shown:
+        lines.append((style.fit(result.test_id), "yellow"))
+        rate = f"{format_size(run.leak or 0)}/step"
+        lines.append(
+            (
+                f"    steady growth of {rate} in {run.steps:,} steps, which no leak budget covers",
+                None,
+            )
+        )
+    if len(growing) > len(shown):
+        lines.append((f"... and {len(growing) - len(shown):,} more tests that grow (use -v)", None))
+    notes = Counter(note for each in results for note in each.notes)
+    if stand_ins := sum(each.stand_in for each in results):
+        notes[
+            "no GPU: gpu budgets were held against the stand-in, the model's tensors on the CPU"
+        ] = stand_ins
+    for note, count in notes.items():
+        text = f"{note} ({count:,} test{'s' if count > 1 else ''})"
+        lines += [(line, None) for line in textwrap.wrap(text, _WIDTH, subsequent_indent="    ")]
+    return lines
+
+
+def _columns(host: str, gpu: str, growth: str, used: str, spark: str) -> str:
+    return f"    {host:<17}{gpu:<18}{growth:<15}{used:<11}{spark}".rstrip()
+
+
+def _sparkline(values: list[int], style: Style) -> str:
+    bars = "▁▂▃▄▅▆▇█"
+    if bars.encode(style.encoding, "ignore").decode(style.encoding) != bars:
+        bars = "_.-=+*#@"
+    points = [values[index] for index in figures.thin(values, _SPARK_WIDTH)]
+    low = min(points, default=0)
+    height = max(max(points, default=0) - low, _SPARK_RANGE)
+    return "".join(bars[round((point - low) / height * (len(bars) - 1))] for point in points)

@@ -1,0 +1,158 @@
+"""What measuring a test produced: plain data that crosses processes and feeds every report.
+
+Sizes are bytes, rates are bytes per step, and `None` means unknown. A *place* is where memory
+lives: `"host"`, `"GPU:0"`, ..., or `"stand-in"` for the model's tensors on the CPU.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+HOST = "host"
+STAND_IN = "stand-in"
+
+
+@dataclass
+class Finding:
+    """One reason for which a test fails."""
+
+    budget: str  # "host", "gpu", "leak", "timeout", "baseline", or "process" for a crash
+    headline: str  # stands alone: which budget, how much was allowed, how much was measured
+    allowed: float | None = None
+    measured: float | None = None
+    place: str = HOST
+    from_growth: bool = False  # steady growth is to blame, rather than one peak
+    details: list[str] = field(default_factory=list)
+    advice: str = ""  # how to change the budget
+
+
+@dataclass
+class Cause:
+    """A known way to lose memory, with the evidence that it happened here."""
+
+    name: str
+    evidence: str
+    fix: str
+
+
+@dataclass
+class Section:
+    title: str
+    lines: list[str]  # most important first, since a short message keeps only the top
+
+
+@dataclass
+class Diagnosis:
+    sections: list[Section] = field(default_factory=list)
+    causes: list[Cause] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what could not be looked at, and why
+
+
+@dataclass
+class Track:
+    """One place's memory above the test's start, at each of a measurement's `read_at` steps."""
+
+    place: str
+    levels: list[int]
+    peaks: list[int]  # the highest value since the reading before
+    rate: float | None = None  # the steady growth after the warm-up
+    warmup_peak: int | None = None
+    steady_peak: int | None = None
+
+
+@dataclass
+class Phase:
+    """A part of a step of `fit_evaluate`. `start` and `end` are in steps, with fractions."""
+
+    name: str
+    start: float
+    end: float
+    host_peak: int
+
+
+@dataclass
+class Projection:
+    """How one place's peak follows the size given to `tfmem.scaling`."""
+
+    place: str
+    sizes: list[float]
+    peaks: list[int]
+    target: float
+    law: str  # in words, such as "200 KB per unit of size"
+    coefficients: list[float] | None = None  # of 1, size and size squared; None if no law fits
+    projected: int | None = None
+    uncertainty: int | None = None
+    largest_size: int | None = None  # that fits the budget
+
+
+@dataclass
+class Measurement:
+    """What one call of a driver saw. Peaks count from the start of the test."""
+
+    driver: str
+    steps: int = 0
+    seconds: float = 0.0
+    host_peak: int | None = None
+    gpu_peak: int | None = None
+    leak: float | None = None  # on the place that grows fastest; None after too few steps
+    usual_leak: float | None = None  # the rate that passes for healthy with this kind of step
+    allowed_leak: float | None = None  # the same, if a budget enforces it
+    growing: bool = False  # surely above `usual_leak`, whether or not a budget covers that
+    warmup: int | None = None
+    stand_in: bool = False  # `gpu_peak` is from the CPU
+    read_at: list[int] = field(default_factory=list, repr=False)
+    tracks: list[Track] = field(default_factory=list, repr=False)
+    phases: list[Phase] = field(default_factory=list, repr=False)
+    projections: list[Projection] = field(default_factory=list)
+
+
+@dataclass
+class Card:
+    """A GPU that the test used, as NVML saw it when the test ended."""
+
+    place: str
+    name: str | None = None
+    total: int | None = None
+    footprint: int | None = None  # all that this process holds there
+    other_tenants: int | None = None
+
+
+@dataclass
+class Figures:
+    """The numbers that budgets limit and baselines keep."""
+
+    host: int | None = None
+    gpu: int | None = None
+    leak: float | None = None
+
+
+@dataclass
+class Result:
+    """One measured test."""
+
+    test_id: str
+    outcome: str = "passed"  # or "failed", "skipped", "xfailed", "xpassed"
+    marked: bool = True
+    seconds: float = 0.0
+    measured: Figures = field(default_factory=Figures)
+    allowed: Figures = field(default_factory=Figures)
+    baseline: Figures | None = None
+    stand_in: bool = False  # `measured.gpu` is from the CPU
+    sampled: bool = False  # `measured.host` rests on samples, so a short spike may be missing
+    environment: str = ""  # figures are comparable only within one
+    measurements: list[Measurement] = field(default_factory=list)
+    cards: list[Card] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def to_data(self) -> dict[str, Any]:
+        data: dict[str, Any] = msgspec.to_builtins(self)
+        return data
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Result:
+        return msgspec.convert(data, cls)

@@ -1,0 +1,131 @@
+"""The law by which a peak follows a size, and what it projects."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from pytest_tfmem.budget import Budget
+from pytest_tfmem.result import HOST, Finding, Projection
+from pytest_tfmem.units import KB, MB, format_size, round_up
+from pytest_tfmem.verdict.judge import HEADROOM, allowed_and_measured, budget_name, label, limit_of
+
+# Repeats of one call differ by a few pages per thread on the host, by a few small tensors
+# elsewhere, and by up to 5% where the order of parallel ops varies.
+_HOST_NOISE, _TENSOR_NOISE, _RELATIVE_NOISE = 1.5 * MB, 16 * KB, 0.03
+# Simplest first. Each is the powers of the size that it adds to a constant.
+_LAWS = ((), (1,), (2,), (1, 2))
+
+
+class _Fit(NamedTuple):
+    coefficients: list[float]  # of 1, size and size squared
+    worst_miss: float
+
+    def at(self, size: float) -> float:
+        return sum(factor * size**power for power, factor in enumerate(self.coefficients))
+
+
+def project(
+    place: str, sizes: Sequence[float], peaks: Sequence[int], target: float, budget: Budget
+) -> Projection:
+    projection = Projection(place, list(sizes), list(peaks), target, "no law fits")
+    noise = max(_HOST_NOISE if place == HOST else _TENSOR_NOISE, _RELATIVE_NOISE * max(peaks))
+    fits = {powers: _fit(sizes, peaks, powers) for powers in _LAWS}
+    lawful = [
+        powers
+        for powers, fit in fits.items()
+        if fit.worst_miss <= noise and all(fit.coefficients[power] > 0 for power in powers)
+    ]
+    if not lawful:
+        return projection
+    # Of equally simple laws, the closer one.
+    powers = min(lawful, key=lambda each: (len(each), fits[each].worst_miss))
+    fit = fits[powers]
+    projection.law = _in_words(fit, powers)
+    projection.coefficients = fit.coefficients
+    projection.projected = round(fit.at(target))
+    projection.uncertainty = round(_uncertainty(sizes, powers, target, fit.worst_miss, noise))
+    if (limit := limit_of(budget, place)) is not None and powers:
+        projection.largest_size = _largest_size(fit, limit)
+    return projection
+
+
+def judge_projection(projection: Projection, budget: Budget) -> list[Finding]:
+    place = projection.place
+    limit, name = limit_of(budget, place), budget_name(place)
+    if limit is None or projection.projected is None or projection.projected <= limit:
+        return []
+    headline = (
+        f"{name} budget exceeded at size {projection.target:,g}: "
+        f"{allowed_and_measured(limit, projection.projected, verb='projected')} "
+        f"+/- {format_size(projection.uncertainty or 0)}{label(place)}"
+    )
+    details = [f"The peak is {projection.law}.", f"Measured: {describe_points(projection)}."]
+    if projection.largest_size is not None:
+        details.append(f"The largest size that fits the budget is {projection.largest_size:,}.")
+        details.append(
+            "A buffer larger than every size tried looks the same; if there is one, "
+            "try sizes beyond it."
+        )
+    advice = f'If that much is intended, set {name}="{round_up(projection.projected * HEADROOM)}".'
+    return [Finding(name, headline, limit, projection.projected, place, False, details, advice)]
+
+
+def describe_points(projection: Projection) -> str:
+    points = zip(projection.sizes, projection.peaks, strict=True)
+    return ", ".join(f"{format_size(peak)} at {size:,g}" for size, peak in points)
+
+
+def _fit(sizes: Sequence[float], peaks: Sequence[float], powers: Sequence[int]) -> _Fit:
+    """Least squares, in exact arithmetic since squares of large sizes are ill-conditioned."""
+    terms = (0, *powers)
+    points = [(Fraction(size), Fraction(peak)) for size, peak in zip(sizes, peaks, strict=True)]
+    rows = [
+        [Fraction(sum(x ** (row + column) for x, _ in points)) for column in terms]
+        + [Fraction(sum(y * x**row for x, y in points))]
+        for row in terms
+    ]
+    for index in range(len(terms)):
+        rows[index] = [value / rows[index][index] for value in rows[index]]
+        for other, row in enumerate(rows):
+            if other != index:
+                rows[other] = [a - row[index] * b for a, b in zip(row, rows[index], strict=True)]
+    solution = {power: float(row[-1]) for power, row in zip(terms, rows, strict=True)}
+    fit = _Fit([solution.get(power, 0.0) for power in range(3)], 0)
+    return fit._replace(worst_miss=max(abs(fit.at(float(x)) - float(y)) for x, y in points))
+
+
+def _uncertainty(
+    sizes: Sequence[float], powers: Sequence[int], target: float, miss: float, noise: float
+) -> float:
+    """How far the projection moves if each point is off by as much as the worst one is."""
+    if len(sizes) == len(powers) + 1:
+        miss = noise  # the law passes through every point, whatever their error
+    unit_errors = [
+        [float(row == index) for row in range(len(sizes))] for index in range(len(sizes))
+    ]
+    leverage = math.hypot(*(_fit(sizes, errors, powers).at(target) for errors in unit_errors))
+    return max(miss, noise / 4) * leverage
+
+
+def _largest_size(fit: _Fit, limit: int) -> int:
+    constant, linear, square = fit.coefficients
+    room = max(limit - constant, 0)
+    return math.floor(2 * room / (linear + math.sqrt(linear**2 + 4 * square * room))) if room else 0
+
+
+def _in_words(fit: _Fit, powers: Sequence[int]) -> str:
+    constant = format_size(max(fit.coefficients[0], 0))
+    if not powers:
+        return f"constant, at {constant}"
+    units = {1: "per unit of size", 2: "per unit of size squared"}
+    terms = [f"{_format_factor(fit.coefficients[power])} {units[power]}" for power in powers[::-1]]
+    return (
+        f"{'quadratic' if 2 in powers else 'linear'}: {' plus '.join(terms)}, on top of {constant}"
+    )
+
+
+def _format_factor(size: float) -> str:
+    return format_size(size) if size >= 10 else f"{size:.2g} B"

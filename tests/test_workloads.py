@@ -1,0 +1,55 @@
+"""Every workload gets its expected verdict with default settings. Run by `tox -e sweep`."""
+
+import importlib.util
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from pytest_tfmem import BudgetExceeded
+
+FOLDER = Path(__file__).parent / "workloads"
+TRUTH = json.loads((FOLDER / "truth.json").read_text())
+
+pytestmark = pytest.mark.sweep
+
+
+def load(name):
+    spec = importlib.util.spec_from_file_location(name, FOLDER / f"{name}.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def workloads(expect):
+    for name, truth in TRUTH.items():
+        if truth["expect"] == expect:
+            sets_environment = "os.environ" in (FOLDER / f"{name}.py").read_text()
+            isolate = "spawn" if sets_environment else True
+            yield pytest.param(name, marks=pytest.mark.mem_budget(isolate=isolate))
+
+
+@pytest.mark.parametrize("name", list(workloads("pass")))
+def test_healthy(tfmem, name):
+    assert not tfmem.steps(load(name).build()).growing
+
+
+@pytest.mark.parametrize("name", list(workloads("fail")))
+def test_leak(tfmem, name):
+    step = load(name).build()
+    with pytest.raises(BudgetExceeded, match=r"^leak budget exceeded") as failure:
+        tfmem.steps(step)
+    message = str(failure.value)
+    print(message)
+
+    number, prefix = re.search(r"measured ([\d.]+) ([KM])B/step", message).groups()
+    rate = float(number) * {"K": 1e3, "M": 1e6}[prefix]
+    assert rate == pytest.approx(TRUTH[name]["bytes_per_step"], rel=0.1)
+
+    source = (FOLDER / f"{name}.py").read_text().splitlines()
+    if any("# guilty" in line for line in source):
+        file, line = re.search(r"(\w+)\.py:(\d+)", message).groups()
+        assert file == name
+        assert source[int(line) - 1].endswith("# guilty")
+    assert len(message.splitlines()) <= 30

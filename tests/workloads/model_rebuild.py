@@ -1,0 +1,17 @@
+"""Builds, compiles and fits a new small model per step and never clears the session."""
+
+import keras
+import numpy as np
+
+
+def build():
+    x, y = np.ones((32, 64), "float32"), np.ones((32, 1), "float32")
+
+    def step():
+        model = keras.Sequential(  # guilty
+            [keras.Input((64,)), keras.layers.Dense(256, activation="relu"), keras.layers.Dense(1)]
+        )
+        model.compile("adam", "mse")  # guilty
+        model.fit(x, y, verbose=0)  # guilty
+
+    return step

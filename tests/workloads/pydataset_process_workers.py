@@ -1,0 +1,23 @@
+"""Calls fit per step with a PyDataset that uses two worker processes."""
+
+import keras
+import numpy as np
+
+
+class Batches(keras.utils.PyDataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, i):
+        return np.ones((32, 512), "float32"), np.ones((32, 1), "float32")
+
+
+def build():
+    model = keras.Sequential([keras.Input((512,)), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    train = Batches(workers=2, use_multiprocessing=True)
+
+    def step():
+        model.fit(train, verbose=0)
+
+    return step
