@@ -17,21 +17,19 @@ _INHERITED = object()
 @contextmanager
 def wrapped(owner: object, name: str, around: Callable[..., Any]) -> Iterator[None]:
     """Route calls of `owner.name` through `around(original, *args, **kwargs)`."""
-    original = getattr(owner, name)
     own = vars(owner).get(name, _INHERITED)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        return around(original, *args, **kwargs)
-
-    # Only a plain function on a class binds to instances; its replacement must do the same.
-    unbound = inspect.isclass(owner) and not inspect.isfunction(inspect.getattr_static(owner, name))
+    stored = inspect.getattr_static(owner, name) if inspect.isclass(owner) else None
+    if hasattr(stored, "__get__") and not inspect.isfunction(stored):
+        replacement: object = _WrappedDescriptor(stored, around)
+    elif stored is None or inspect.isfunction(stored):
+        replacement = _wrap(getattr(owner, name), around)
+    else:
+        replacement = staticmethod(_wrap(stored, around))
     # Keras models and PyTorch modules would track an attribute set in the usual way.
     assign, remove = (
         (setattr, delattr) if inspect.isclass(owner) else (object.__setattr__, object.__delattr__)
     )
-    assign(owner, name, staticmethod(wrapper) if unbound else wrapper)
+    assign(owner, name, replacement)
     try:
         yield
     finally:
@@ -39,6 +37,25 @@ def wrapped(owner: object, name: str, around: Callable[..., Any]) -> Iterator[No
             remove(owner, name)
         else:
             assign(owner, name, own)
+
+
+def _wrap(original: Callable[..., Any], around: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return around(original, *args, **kwargs)
+
+    return wrapper
+
+
+class _WrappedDescriptor:
+    """For a class method, a static method or a `tf.function`, which each bind in their own way."""
+
+    def __init__(self, descriptor: Any, around: Callable[..., Any]) -> None:
+        self._descriptor, self._around = descriptor, around
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., Any]:
+        return _wrap(self._descriptor.__get__(instance, owner), self._around)
 
 
 class _ImportWatcher:

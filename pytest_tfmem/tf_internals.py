@@ -30,9 +30,13 @@ def is_initialised(context: Any) -> bool:
     return context is not None and bool(context._initialized)
 
 
-def context_for_session(session: Any) -> Any:
-    """A private context that shares a TF1 session's allocators, leaving the global one alone."""
-    context = _context_module().Context(config=session._config)
+def session_config(session: Any) -> Any:
+    return session._config
+
+
+def private_context(config: Any) -> Any:
+    """A context that shares the allocators of TF1 sessions, leaving the global one alone."""
+    context = _context_module().Context(config=config)
     context.ensure_initialized()
     return context
 
@@ -68,7 +72,7 @@ def device_descriptions(context: Any) -> dict[str, str]:
 
 
 def around_context(method: str, around: Around) -> AbstractContextManager[None]:
-    """Wrap `ensure_initialized`, `get_memory_info` or `reset_memory_stats`."""
+    """Wrap a method of the eager context."""
     return wrapped(_context_module().Context, method, around)
 
 

@@ -11,11 +11,14 @@ from contextlib import ExitStack, contextmanager
 from pytest_tfmem.diagnosis.case import Case, Witness
 from pytest_tfmem.probes.meter import Meter
 from pytest_tfmem.result import HOST, Diagnosis
+from pytest_tfmem.units import MB
 
 # Three steps tell what a step keeps from what it replaces; a second's worth makes it plain.
 _FEWEST_STEPS, _AMPLE_SECONDS = 3, 1.0
 # Leaves time for the analysis within ten seconds.
 _MOST_SECONDS = 6.0
+# The traced steps go on leaking, perhaps after the plugin has given up for lack of room.
+_MOST_GROWTH = 50 * MB
 
 
 class Investigation:
@@ -26,7 +29,8 @@ class Investigation:
     def __init__(self, case: Case, meter: Meter, most_steps: int) -> None:
         self._diagnosis = Diagnosis()
         self._steps = 0
-        self._most_steps = most_steps if case.is_growth else 1
+        affordable = max(_MOST_GROWTH / (sum(case.rates.values()) or 1), _FEWEST_STEPS)
+        self._most_steps = min(most_steps, affordable) if case.is_growth else 1
         self._wanted_steps = max(2 * case.period, _FEWEST_STEPS)
         self._exclusion, self._watching = ExitStack(), ExitStack()
         self._exclusion.enter_context(meter.excluded())
@@ -84,8 +88,8 @@ def _witnesses(case: Case, *, traced: bool) -> Iterator[Witness]:
         from pytest_tfmem.diagnosis import causes
 
         yield holders.GrowingContainers(case)
-        yield lines.LeakingLines(case)
-        yield causes.KnownCauses(case)
+        yield (leaking := lines.LeakingLines(case))
+        yield causes.KnownCauses(case, leaking)
     elif HOST in case.peaks:
         yield rising_lines.LinesAtRises(case)
         if traced:

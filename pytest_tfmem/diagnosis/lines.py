@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import gc
+import re
 import sys
 import tempfile
 import tracemalloc
@@ -23,6 +23,7 @@ Stack = list[tuple[str, int]]  # innermost first
 
 # Deep enough to get from inside Keras out to the user's call.
 _TRACEMALLOC_FRAMES = 60
+_FRAMEWORK = re.compile(r"[/\\](tensorflow|keras|tf_keras)[/\\]")
 _POOL_REGION = 2**20  # TensorFlow's pool grows by multiples of this
 
 
@@ -31,6 +32,7 @@ class _Allocations:
 
     def __init__(self, undo: ExitStack) -> None:
         self.limitation: str | None = None
+        self.inside_framework = 0  # bytes, known once `by_line` has run
         self._snapshot: tracemalloc.Snapshot | None = None
         self._folder = tempfile.TemporaryDirectory(prefix="tfmem-")
         self._file = Path(self._folder.name, "allocations.bin")
@@ -51,7 +53,6 @@ class _Allocations:
             why = "is not installed" if isinstance(error, ImportError) else "is already tracking"
             self.limitation = f"memray {why}, so native memory is missing from the lines."
             self._use_tracemalloc(undo)
-        undo.callback(gc.collect)
 
     def by_line(self, *, at_peak: bool, without_pool: bool = False) -> Counter[Line | None]:
         sizes: Counter[Line | None] = Counter()
@@ -60,6 +61,8 @@ class _Allocations:
             inner_files = [file for file, _ in stack[: stack.index(line) if line else None]]
             if not any(file.startswith(PLUGIN_FOLDER + "diagnosis") for file in inner_files):
                 sizes[line] += size
+                if not line or any(_FRAMEWORK.search(file) for file in inner_files):
+                    self.inside_framework += size
         return sizes
 
     def _use_tracemalloc(self, undo: ExitStack) -> None:
@@ -102,6 +105,7 @@ class LeakingLines(Witness):
         )
         self._other_rate = sum(rates.values()) - self._tensor_rate - rates.get(CHILDREN, 0)
         self._tensors: Any = None
+        self.framework_share = 0.0  # of the traced growth, allocated inside TensorFlow or Keras
 
     def watch(self, undo: ExitStack) -> None:
         if "tensorflow" in sys.modules:
@@ -114,16 +118,18 @@ class LeakingLines(Witness):
         traced = self._allocations.by_line(at_peak=False, without_pool=self._tensor_rate > 0)
         if self._allocations.limitation:
             diagnosis.notes.append(self._allocations.limitation)
+        self.framework_share = self._allocations.inside_framework / (traced.total() or 1)
         kept = self._tensors.survivors() if self._tensors else []
-        rates: dict[Line, float] = {}
-        for sizes, rate in ((traced, self._other_rate), (_by_line(kept), self._tensor_rate)):
-            for line, size in sizes.items():
-                if line and size:
-                    rates[line] = rates.get(line, 0) + rate * size / sizes.total()
-        if not kept:  # the objects that hold pooled memory are the best lead left
-            named = {line: size for line, size in traced.items() if line}
-            for line, size in named.items():
-                rates[line] = rates.get(line, 0) + self._tensor_rate * size / sum(named.values())
+        tensors = _by_line(kept)
+        rates = _shares(traced, self._other_rate)
+        if self._tensor_rate:
+            # With no tensor to go by, the objects that hold the pooled memory are the best lead.
+            pooled = _shares(tensors or traced - Counter({None: traced[None]}), self._tensor_rate)
+            rates = {line: rates.get(line, 0) + pooled.get(line, 0) for line in rates | pooled}
+        else:
+            # These came from malloc, though perhaps on a thread with no Python stack.
+            direct = _shares(tensors, min(tensors.total() / steps, self._other_rate))
+            rates = {line: max(rates.get(line, 0), direct.get(line, 0)) for line in rates | direct}
         total = sum(self.case.rates.values())
         if sum(rates.values()) > total / 20:
             section = Section("Allocated at", rank_lines(rates, sum(rates.values()), "/step"))
@@ -132,6 +138,10 @@ class LeakingLines(Witness):
             diagnosis.notes.append("It is allocated on threads that run none of your Python code.")
         if self._tensors:
             self._tensors.report(kept, diagnosis, steps, total)
+
+
+def _shares(sizes: Counter[Line | None], rate: float) -> dict[Line, float]:
+    return {line: rate * size / sizes.total() for line, size in sizes.items() if line and size}
 
 
 def _by_line(tensors: list[Any]) -> Counter[Line | None]:

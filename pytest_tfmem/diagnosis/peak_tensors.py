@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from pytest_tfmem.diagnosis.case import Case, Witness
 from pytest_tfmem.diagnosis.kept_tensors import describe_op
 from pytest_tfmem.diagnosis.user_code import array_type
 from pytest_tfmem.patching import wrapped
+from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.probes.meter import keras_classes
 from pytest_tfmem.probes.profile import SPAN_PREFIX, Block, Profile
 from pytest_tfmem.probes.tensorflow import resident_tensors, tensor_bytes
@@ -127,8 +127,7 @@ def _resident() -> Iterator[Live]:
     """The variables and tensors that the test has made and that outlast a step."""
     optimizers = keras_classes("optimizers", "Optimizer")
     keras_variables = keras_classes("", "Variable")
-    kinds = (*keras_variables, *optimizers)
-    found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+    found = instances_of(*keras_variables, *optimizers)
     names = {id(each.value): each.path for each in found if isinstance(each, keras_variables)}
     state = {
         id(variable.value if isinstance(variable, keras_variables) else variable)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import threading
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ import tensorflow as tf
 
 from pytest_tfmem import tf_internals
 from pytest_tfmem.diagnosis.case import Witness
+from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.probes.tensorflow import tensor_bytes
 from pytest_tfmem.result import HOST, Cause, Diagnosis, Section
 from pytest_tfmem.units import format_size
@@ -38,9 +38,7 @@ class Buffer(NamedTuple):
 class PipelineBuffers(Witness):
     def report(self, diagnosis: Diagnosis, steps: int) -> None:
         given = [each for each in self.case.subjects if isinstance(each, tf.data.Dataset)]
-        datasets = given or [
-            each for each in gc.get_objects() if issubclass(type(each), tf.data.Dataset)
-        ]
+        datasets = given or instances_of(tf.data.Dataset)
         rows = []
         for buffer in _buffers(datasets):
             size = _static_bytes(buffer.source) or _sampled_bytes(buffer.source)

@@ -18,6 +18,12 @@ _NOT_THE_USERS = (
     PLUGIN_FOLDER,
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts")),
 )
+_ARRAY_TYPES = {
+    "numpy": ("ndarray",),
+    "tensorflow": ("EagerTensor", "ResourceVariable"),
+    "torch": ("Tensor", "Parameter"),
+    "jaxlib": ("ArrayImpl",),
+}
 # A line below this share is noise from whatever the last traced step still held.
 _SMALLEST_SHARE = 0.02
 
@@ -71,11 +77,7 @@ def rank_lines(sizes: Mapping[Line, float], total: float, unit: str = "") -> lis
 def is_array(value: object) -> bool:
     """True for tensors, variables and arrays of any framework. Runs none of the user's code."""
     kind = type(value)
-    package = str(kind.__module__).partition(".")[0]
-    return package in ("numpy", "tensorflow", "torch", "jaxlib") and (
-        kind.__name__
-        in ("ndarray", "EagerTensor", "ResourceVariable", "Tensor", "Parameter", "ArrayImpl")
-    )
+    return kind.__name__ in _ARRAY_TYPES.get(str(kind.__module__).partition(".")[0], ())
 
 
 def array_type(array: Any) -> str:

@@ -6,7 +6,7 @@ import gc
 from collections.abc import Callable
 
 from pytest_tfmem.recording import CHILDREN, MAPPED, RESIDENT, Counter
-from pytest_tfmem.units import KB
+from pytest_tfmem.verdict.growth import NOISE_FLOOR
 
 # With the sampler's 0.3% and the verdict's looks, this keeps measuring under 3%.
 _READING_SHARE = 0.01
@@ -16,8 +16,6 @@ _FEWEST_READINGS = 32
 _MOST_READINGS = 128
 # Successive multiples of the golden ratio never fall into step with a periodic workload.
 _GOLDEN_RATIO = 0.6180339887
-# Healthy steps leave the heap steady to about 13 KB.
-_NOTICEABLE_RISE = 32 * KB
 
 
 class Pacer:
@@ -43,7 +41,7 @@ class GarbageFreeReader:
         gc.collect(1)
         counters = self._read()
         watched = counters.keys() - {CHILDREN, MAPPED, RESIDENT}
-        if any(counters[key] > self._clean.get(key, 0) + _NOTICEABLE_RISE for key in watched):
+        if any(counters[key] > self._clean.get(key, 0) + NOISE_FLOOR for key in watched):
             if gc.collect():
                 counters = self._read()
             self._clean = counters

@@ -46,8 +46,9 @@ def measure_scaling(
 ) -> Measurement:
     __tracebackhide__ = True
     started = time.perf_counter()
-    for backend in test.meter.backends:
-        backend.even_out_pool()
+    with test.meter.excluded():
+        for backend in test.meter.backends:
+            backend.even_out_pool()
     test.position.begin_step(1)
     fn(sizes[0])  # pays for what only a first call does
     held = test.meter.held(worth_a_closer_look=0)

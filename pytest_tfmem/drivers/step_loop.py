@@ -11,20 +11,17 @@ from typing import TYPE_CHECKING
 
 from pytest_tfmem.diagnosis import Case, Investigation
 from pytest_tfmem.drivers.pacing import GarbageFreeReader, Pacer
+from pytest_tfmem.drivers.patience import Patience
 from pytest_tfmem.guard.interrupt import Stopped
 from pytest_tfmem.probes import garbage
-from pytest_tfmem.probes.clock import FairClock
-from pytest_tfmem.probes.machine import free_memory
 from pytest_tfmem.recording import Recording
 from pytest_tfmem.result import HOST, Diagnosis, Measurement, Phase
-from pytest_tfmem.verdict import judge, stopping
-from pytest_tfmem.verdict.assessment import FEWEST_STEPS, Assessment, Run, assess, judged_readings
+from pytest_tfmem.verdict import stopping
+from pytest_tfmem.verdict.assessment import FEWEST_STEPS, Assessment, Run, assess
 
 if TYPE_CHECKING:
     from pytest_tfmem.measured_test import MeasuredTest
 
-# A look at the trend costs about as much as five readings, so looks are this far apart.
-_LOOK_EVERY = 1.1
 # With a given number of steps, this share at the end may be traced: too few to hide a plateau.
 _TRACED_SHARE = 1 / 20
 # A loop of unknown length is traced once a breach has lasted this many steps.
@@ -86,12 +83,10 @@ class StepLoop(CountingLoop):
         self._meter.poll()
         self._peaks = self._meter.open_peaks()
         self._recent_peaks = self._meter.open_peaks()
-        self._clock: FairClock | None = None
+        self._patience: Patience | None = None
         self._due_step, self._due_time, self._next_look = 1, 0.0, 1.0
         self._step_seconds = 0.0
-        self._first_level = self._grown = 0
-        self._free = free_memory().free
-        self._advice: str | None = None
+        self._level = 0
         self._breach: Assessment | None = None
         self._investigation: Investigation | None = None
         self._diagnosis: Diagnosis | None = None
@@ -163,8 +158,8 @@ class StepLoop(CountingLoop):
             measurement = replace(assessment.measurement, steps=self.run.steps)
             if judged and assessment.findings:
                 for finding in assessment.findings:
-                    if finding.from_growth and self._advice:
-                        finding.advice = f"{self._advice} {finding.advice}"
+                    if finding.from_growth and self._patience and self._patience.advice:
+                        finding.advice = f"{self._patience.advice}\n{finding.advice}"
                 self._test.breach(self._case(assessment), self._diagnosis)
         self._test.end_loop(measurement, saw_epochs=self.run.epochs > 0)
         return measurement
@@ -194,23 +189,25 @@ class StepLoop(CountingLoop):
         counters = self._reader.read()
         peaks = {place: self._recent_peaks.pop(place, level) for place, level in levels.items()}
         self._recording.add(self.run.steps, counters, levels, peaks)
-        if self._clock is None and self.run.steps >= self.run.warmup:
-            self._clock, self._first_level = FairClock(), sum(levels.values())
-        self._grown = sum(levels.values()) - self._first_level
+        self._level = sum(levels.values())
 
     def _schedule(self, now: float) -> None:
         steps, planned = self.run.steps, self.plan.steps
         if self._investigation:
             self._due_step = 0
             return
+        # Counted from the end of the warm-up, since only those readings are judged.
+        start = self.run.warmup if steps >= self.run.warmup else 0
+        done = steps - start
         if self.run.plugin_chose_steps:
-            expected = max(steps, self.run.warmup + stopping.shortest_run(self._step_seconds))
+            expected = max(done, stopping.shortest_run(self._step_seconds))
+        elif self.plan.follows:  # it may end at any time
+            expected = min(planned or done, done * 4)
         else:
-            # A fit may stop early, so its plan is trusted no further than a few doublings.
-            expected = min(planned or steps, steps * 4) if self.plan.follows else planned or steps
+            expected = (planned or steps) - start
         cost = perf_counter() - now
         # The first step is no guide to the others.
-        gap = self._pacer.gap(steps, expected, self._step_seconds, cost) if steps > 1 else 1
+        gap = self._pacer.gap(done, expected, self._step_seconds, cost) if steps > 1 else 1
         stops = [steps + gap, self.run.warmup, planned or 0, self._tracing_starts() or 0]
         self._due_step = min(stop for stop in stops if stop > steps)
         # In case the steps slow down.
@@ -238,34 +235,20 @@ class StepLoop(CountingLoop):
             self._trace(None, conclusive=False)
 
     def _has_seen_enough(self) -> bool:
-        if self._clock is None:
+        if self.run.steps < self.run.warmup:
             return False
-        steps = self.run.steps - self.run.warmup
-        progress = stopping.Progress(steps, self._step_seconds, self._clock.elapsed())
-        if judge.judge_peaks(self._peaks, self._budget):
-            # The test has failed. A few more steps tell a peak from growth.
-            self.run.cut_short = steps > 2 * FEWEST_STEPS or progress.seconds > 2
-            return self.run.cut_short
-        if steps >= max(self._next_look, stopping.shortest_run(self._step_seconds)):
-            self._next_look = steps * _LOOK_EVERY
-            readings = judged_readings(self._recording, self.run)
-            allowed = {counter.place: self._allowed_rate(counter.place) for counter in readings}
-            if stopping.has_settled(readings, allowed, progress, self._budget):
-                return True
-        self._advice = stopping.reason_to_give_up(progress, self._grown, self._free, self._budget)
-        return self._advice is not None
-
-    def _allowed_rate(self, place: str) -> float:
-        peak = self._peaks.get(place, 0)
-        to_horizon = judge.rate_within_horizon(peak, place, self.run.steps, self._budget)
-        return min(self.run.usual_leak(self._budget), to_horizon)
+        self._patience = self._patience or Patience(
+            self.run, self._recording, self._peaks, self._meter, self._budget
+        )
+        return self._patience.has_seen_enough(self._level, self._step_seconds)
 
     def _tracing_starts(self) -> int | None:
         planned = self.plan.steps
         if not planned or planned < 2:
             return None
-        few = 2 if planned >= 2 * FEWEST_STEPS else 1
-        return planned - min(max(int(planned * _TRACED_SHARE), few), Investigation.MOST_STEPS)
+        judged = planned - self.run.warmup
+        few = 2 if judged >= 2 * FEWEST_STEPS else 1
+        return planned - min(max(int(judged * _TRACED_SHARE), few), Investigation.MOST_STEPS)
 
     def _trace(self, most_steps: int | None, *, conclusive: bool = True) -> bool:
         """If the steps so far are a breach, trace the next ones. Returns whether they are."""

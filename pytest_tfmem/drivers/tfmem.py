@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -136,6 +137,12 @@ class Tfmem:
 
         def step(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
+            if (tf := sys.modules.get("tensorflow")) and tf.inside_function():
+                raise CannotMeasure(
+                    f"tfmem.follow cannot count calls of {name!r}: it runs inside a tf.function, "
+                    "where Python sees only its tracing. Follow the function that calls it; "
+                    "model.fit is followed by itself."
+                )
             calls_under_way.append(None)
             try:
                 result = original(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import pytest
@@ -10,6 +11,12 @@ from pytest_tfmem.diagnosis.user_code import is_users
 from pytest_tfmem.errors import BudgetExceeded, CannotMeasure
 from pytest_tfmem.plugin import pytest_internals
 from pytest_tfmem.result import Result
+
+
+def drop_last_traceback() -> None:
+    """pytest does so as a test starts, which would free a failed test's locals to its credit."""
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        vars(sys).pop(name, None)
 
 
 def add_junit_properties(item: pytest.Item, result: Result) -> None:

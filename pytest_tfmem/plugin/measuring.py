@@ -68,6 +68,7 @@ class Measuring:
                 return (yield)
 
         self._gpu.require(budget)
+        failures.drop_last_traceback()
         child = self._config.pluginmanager.get_plugin(ISOLATED_CHILD_PLUGIN)
         test = MeasuredTest(
             child.job.test.nodeid if child else item.nodeid,

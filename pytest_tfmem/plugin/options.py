@@ -67,7 +67,8 @@ def add_options(parser: pytest.Parser) -> None:
 
     def add(name: str, text: str, **how: Any) -> None:
         group.addoption(f"--tfmem-{name.replace('_', '-')}", default=None, help=text, **how)
-        parser.addini(f"tfmem_{name}", text, "bool" if name in _FLAGS else "string")
+        kind: Any = "bool" if name in _FLAGS else "string"
+        parser.addini(f"tfmem_{name}", text, kind)
 
     for name, text in _FLAGS.items():
         add(name, text, action="store_true")

@@ -94,6 +94,10 @@ class Backend(Probe, ABC):
         """The GPUs whose allocator reports nothing."""
         return []
 
+    def graph_ops(self) -> int:
+        """How many ops there are in the graphs that the test has built and still holds. Slow."""
+        return 0
+
     def even_out_pool(self) -> None:
         """Make the pool's layout independent of the order of requests, where that is possible."""
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from pytest_tfmem.units import MB
 
@@ -52,3 +53,11 @@ class _Heap:
 
 
 heap = _Heap()
+
+
+def instances_of(*kinds: type) -> list[Any]:
+    """Those among the objects that are not frozen, which are the running test's."""
+    objects = gc.get_objects()
+    # By type, since `isinstance` would wake every lazy module and proxy.
+    wanted = {kind for kind in set(map(type, objects)) if issubclass(kind, kinds)}
+    return [each for each in objects if type(each) in wanted]

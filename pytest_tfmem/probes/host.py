@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import time
 
 import psutil
@@ -37,7 +38,12 @@ class _KernelPeak:
 
 
 def _read_portably() -> Gauge:
+    """With the peak of the process's whole life, which cannot be reset."""
     info = psutil.Process().memory_info()
+    if sys.platform == "darwin":
+        import resource
+
+        return Gauge(info.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     return Gauge(info.rss, getattr(info, "peak_wset", 0))
 
 
@@ -66,10 +72,12 @@ class HostProbe(Probe):
         if (started := time.monotonic()) >= self._next_look_at_children:
             self._children_now = self.children.total()
             self._next_look_at_children = started + (time.monotonic() - started) / _SAMPLING_SHARE
-            self.last_sample = resident_memory().peek(self).now + self._children_now
-            self._sampled_peak = max(self._sampled_peak, self.last_sample)
+            fresh = True
         else:
-            self.last_sample = resident_memory().peek(self).now + self._children_now
+            fresh = not self._children_now  # an old figure may be of a child that has ended
+        self.last_sample = resident_memory().peek(self).now + self._children_now
+        if fresh:
+            self._sampled_peak = max(self._sampled_peak, self.last_sample)
 
     def gauges(self) -> dict[str, Gauge]:
         own = resident_memory().take(self)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import psutil
 
+from pytest_tfmem.probes.libc import printed_by, process_symbols
+
 
 class HeapUse(NamedTuple):
     live: int
@@ -24,11 +26,6 @@ class Malloc(ABC):
 
     def release(self) -> None:  # noqa: B027 (some allocators cannot)
         """Return free pages to the system."""
-
-
-@functools.cache
-def process_symbols() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
 
 
 class _Mallinfo2(ctypes.Structure):
@@ -46,10 +43,17 @@ class _Glibc(Malloc):
 
     def __init__(self) -> None:
         process_symbols().mallinfo2.restype = _Mallinfo2
+        self._arenas = self._writable = 0
 
     def use(self) -> HeapUse:
-        info = process_symbols().mallinfo2()
-        return HeapUse(info.uordblks + info.hblkhd, info.arena + info.hblkhd)
+        libc = process_symbols()
+        info = libc.mallinfo2()
+        if info.arena != self._arenas:
+            # A thread's arena stays writable when it shrinks, which only this report shows.
+            report = printed_by(lambda file: libc.malloc_info(0, file))
+            total = report.rpartition(b'<aspace type="mprotect" size="')[2]
+            self._arenas, self._writable = info.arena, int(total.partition(b'"')[0])
+        return HeapUse(info.uordblks + info.hblkhd, self._writable + info.hblkhd)
 
     def release(self) -> None:
         process_symbols().malloc_trim(ctypes.c_size_t(0))
@@ -64,7 +68,9 @@ class _Tcmalloc(Malloc):
         )
 
     def release(self) -> None:
+        process_symbols().MallocExtension_MarkThreadIdle()  # empties this thread's cache
         process_symbols().MallocExtension_ReleaseFreeMemory()
+        process_symbols().MallocExtension_MarkThreadBusy()
 
     def _property(self, name: bytes) -> int:
         value = ctypes.c_size_t()

@@ -39,9 +39,7 @@ class StandInProbe(Probe):
             self._counter = counter  # the framework has just started
             self._start = self._level = self._counted_at = 0
         self._boundaries += 1
-        step = self._boundaries
-        if self._counter or step <= _ALWAYS_TRIMMED or not step & (step - 1):
-            self._close_stretch(input_only)
+        self._close_stretch(input_only)
 
     def gauges(self) -> dict[str, Gauge]:
         if not self._backends or any(backend.gpus() for backend in self._backends):
@@ -77,7 +75,8 @@ class StandInProbe(Probe):
     def _take(self) -> Gauge:
         if self._counter:
             return self._counter.take(self)
-        if malloc := find_malloc():
+        count = self._boundaries
+        if (count <= _ALWAYS_TRIMMED or count.bit_count() == 1) and (malloc := find_malloc()):
             malloc.release()
         return resident_memory().take(self)
 

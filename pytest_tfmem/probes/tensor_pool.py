@@ -13,13 +13,15 @@ import psutil
 from pytest_tfmem import tf_internals
 from pytest_tfmem.probes.base import HighWater
 from pytest_tfmem.probes.host import resident_memory
-from pytest_tfmem.probes.malloc import process_symbols
-from pytest_tfmem.units import GB, MB
+from pytest_tfmem.probes.libc import process_symbols
+from pytest_tfmem.units import MB
 
 # Above the 256 KiB from which oneDNN's allocator uses the pool.
 _SMALLEST_PIECE = 2**19
 # Less than this is within the noise of a host figure.
 _WORTH_RELEASING = 2 * MB
+# The pool keeps 3% of each region for its own records, so this costs 32 MB.
+_RESERVATION = 2**30
 # With a limit on the pool, a request of ours could fail, and each failure waits ten seconds.
 _LIMITS = ("TF_CPU_BFC_MEM_LIMIT_IN_MB", "TF_MKL_ALLOC_MAX_BYTES")
 
@@ -59,7 +61,7 @@ class TensorPool:
         if self._reserved or not self._may_allocate:
             return
         self._reserved = True
-        size = min(psutil.virtual_memory().total // 8, 4 * GB)
+        size = min(psutil.virtual_memory().total // 8, _RESERVATION)
         try:
             mmap.mmap(-1, 2 * size, flags=mmap.MAP_PRIVATE).close()
         except OSError:  # address space is limited too

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import os
 import re
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import tensorflow as tf
 
 from pytest_tfmem import tf_internals
 from pytest_tfmem.probes.base import Backend, Gauge, HighWater, Observer
+from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.probes.profile import Profile
 from pytest_tfmem.probes.tensor_pool import TensorPool, uninitialised
 from pytest_tfmem.recording import TENSOR_POOL, Counter
@@ -92,7 +92,10 @@ class _Runtime:
         return self._allocators
 
     def adopt(self, session: Any) -> None:
-        self._allocators = _Allocators(tf_internals.context_for_session(session))
+        config = tf_internals.session_config(session)
+        self._allocators = _Allocators(tf_internals.private_context(config))
+        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as own:
+            own.run(tf.constant(0))  # as for the first eager op
 
 
 _runtime = _Runtime()
@@ -179,6 +182,9 @@ class TensorFlowProbe(Backend):
         allocators = _runtime.allocators()
         return [place for place in self.gpus() if allocators and not allocators.counts(place)]
 
+    def graph_ops(self) -> int:
+        return sum(graph.version for graph in instances_of(tf.Graph))
+
     def even_out_pool(self) -> None:
         self._evens_out_pool = True
         self._prepare()
@@ -224,6 +230,9 @@ class TensorFlowProbe(Backend):
             return
         with self._meter.excluded():
             initialise(context)
+            if context is tf_internals.initialised_context():
+                with tf_internals.eager_mode(), tf.device(_CPU):
+                    tf.raw_ops.Add(x=0, y=0)  # the first op loads the kernel registry, some 30 MB
             self._prepare()
 
     def _open_session(self, open_session: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -267,9 +276,7 @@ class TensorFlowProbe(Backend):
 def resident_tensors() -> list[Any]:
     """The tensors and variables that the test can reach, less the contents of its data sets."""
     kinds = (tf_internals.eager_tensor_type(), tf.Variable, tf.data.Dataset)
-    objects = gc.get_objects()
-    wanted = {kind for kind in set(map(type, objects)) if issubclass(kind, kinds)}
-    found = {id(each): each for each in objects if type(each) in wanted}
+    found = {id(each): each for each in instances_of(*kinds)}
     datasets = [each for each in found.values() if isinstance(each, tf.data.Dataset)]
     for dataset in datasets:
         for each in (dataset, *tf_internals.source_tensors(dataset)):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -11,7 +10,11 @@ import torch
 
 from pytest_tfmem.patching import wrapped
 from pytest_tfmem.probes.base import Backend, Gauge, HighWater, Observer, index_of
+from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.recording import Counter
+
+# Subclasses, such as the compiler's fake tensors, may have no storage.
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 @functools.cache
@@ -77,7 +80,7 @@ class TorchProbe(Backend):
         return int(torch.cuda.memory_reserved(index_of(place)))
 
     def live_tensor_bytes(self) -> int:
-        tensors = [each for each in gc.get_objects() if type(each) in _PLAIN_TENSORS]
+        tensors = [each for each in instances_of(torch.Tensor) if type(each) in _PLAIN_TENSORS]
         tensors += [each.grad for each in tensors if each.is_leaf and each.grad is not None]
         storages = [
             each.untyped_storage()
@@ -88,6 +91,3 @@ class TorchProbe(Backend):
 
     def ran_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, torch.cuda.OutOfMemoryError)
-
-
-_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)

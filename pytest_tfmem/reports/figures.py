@@ -11,7 +11,7 @@ from pytest_tfmem.verdict.judge import HEADROOM
 
 # What the first test to use a part of the framework pays for all, so that a proposed budget
 # holds in any order.
-_FIRST_USE = 32 * MB
+_FIRST_USE = 16 * MB
 _ORDER = {"failed": 0, "xpassed": 1, "xfailed": 2}
 
 

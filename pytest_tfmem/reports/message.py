@@ -31,5 +31,6 @@ def _lines(findings: list[Finding], diagnosis: Diagnosis, per_section: int | Non
         lines += [f"  {line}" for line in shown]
     for cause in diagnosis.causes[: per_section and _MOST_CAUSES]:
         lines += ["", f"Cause: {cause.name}: {cause.evidence}.", f"Fix: {cause.fix}."]
-    closing = [*diagnosis.notes, *dict.fromkeys(each.advice for each in findings if each.advice)]
+    advice = dict.fromkeys(line for each in findings for line in each.advice.splitlines())
+    closing = [*diagnosis.notes, *advice]
     return [*lines, "", *closing] if closing else lines

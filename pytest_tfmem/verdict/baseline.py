@@ -11,7 +11,7 @@ from pytest_tfmem.verdict.judge import label
 # A change below these is noise, whatever the tolerance. The host's covers what the first test
 # to use a part of the framework pays for all (kernels, thread stacks, lazy imports); the leak's
 # is the default allowance.
-NOISE = {"host": 32 * MB, "gpu": 1 * MB, "leak": 4 * KB}
+NOISE = {"host": 16 * MB, "gpu": 1 * MB, "leak": 4 * KB}
 
 
 class Change(NamedTuple):

@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from pytest_tfmem.recording import HEAP, MAPPED, PYTHON, RESIDENT, TENSOR_POOL, Counter
+from pytest_tfmem.units import KB
 from pytest_tfmem.verdict.trend import FEWEST_READINGS, Series, Trend, fit_trend
 
 Readings = Mapping[Counter, Series]
 
+# Healthy steps leave a counter steady to about 13 KB, as free lists and small caches fill.
+NOISE_FLOOR = 32 * KB
 # Shares of the run in which growth is looked for: the second half, and failing that nearly
 # all of it, which a leak needs that comes only now and then.
 _JUDGED_SHARES = (1 / 2, 7 / 8)
@@ -74,7 +77,7 @@ def steady_trend(series: Series) -> Trend:
     for share in _JUDGED_SHARES:
         judged = series.last(series.steps[-1] * share)
         trend = fit_trend(judged, without_jumps=True)
-        if trend.least > 0:
+        if trend.least > 0 and trend.rate * judged.span > NOISE_FLOOR:
             if _is_given_back(series, judged, trend.rate):
                 return Trend()
             return _plateau(series, trend.rate) or trend
@@ -85,9 +88,11 @@ def find_warmup(readings: Readings, growth: Mapping[str, Growth], slack: float) 
     """The step from which each counter stays within `slack` bytes of its steady trend."""
     warmup = 0
     for counter, series in readings.items():
-        if counter in (MAPPED, RESIDENT):
+        rates = growth[counter.place].by_counter
+        # A growing pool takes its memory from the heap in jumps, to the end.
+        if counter in (MAPPED, RESIDENT) or (counter == HEAP and TENSOR_POOL in rates):
             continue
-        rate = growth[counter.place].by_counter.get(counter, 0)
+        rate = rates.get(counter, 0)
         levelled = [value - rate * step for step, value in zip(*series, strict=True)]
         settled_level = min(levelled[-FEWEST_READINGS:]) - max(slack, rate * series.span / 10)
         first = next(index for index, level in enumerate(levelled) if level >= settled_level)
@@ -96,12 +101,13 @@ def find_warmup(readings: Readings, growth: Mapping[str, Growth], slack: float) 
 
 
 def longest_pause(series: Series, rate: float) -> int:
-    """The most steps for which a series that grows at `rate` stood still in its second half."""
-    steps, values = series.last(series.span / 2)
+    """For how many steps at a time a series that grows at `rate` was seen to stand still."""
+    steps, values = series.last(series.span * 15 / 16)  # early readings are closer together
     longest = start = 0
-    for index, step in enumerate(steps):
-        longest = max(longest, step - steps[start])
-        if values[index] - values[start] > _STANDSTILL * rate * (step - steps[start]):
+    for index in range(1, len(steps)):
+        stretch = steps[index] - steps[start]
+        if values[index] - values[start] > _STANDSTILL * rate * stretch:
+            longest = max(longest, stretch if index > start + 1 else 1)
             start = index
     return longest
 
@@ -143,7 +149,7 @@ def _plateau(series: Series, rate: float) -> Trend | None:
         ending = series.last(series.steps[-1] * share)
         trend = fit_trend(ending)
         if trend.most < _STANDSTILL * rate and not _has_paused(series, rate, ending.span):
-            return trend
+            return trend if trend.rate * ending.span > NOISE_FLOOR else Trend()
     return None
 
 

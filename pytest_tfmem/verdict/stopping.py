@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_tfmem.budget import DEFAULT_MAX_TIME, Budget
@@ -25,8 +26,12 @@ _PATIENCE_WITH_NOISE, _NOISE_ALLOWANCES = 1 / 4, 4
 _FEWEST_STEPS_TO_GIVE_UP = 12
 # Ten times the longest warm-up seen, and twice the 10,000 entries that buffers often have.
 _AMPLE_STEPS = 20_000
+# Code that means to trace many shapes stops after some dozens, or at least slows down.
+_AMPLE_TRACES, _NO_SLOWER = 200, 0.9
+# Either of those ends the wait after this share of the default `max_time`.
+EARLY_SHARE = 1 / 4
 # The plugin does not fill the machine to see whether growth stops.
-_MOST_GROWTH = 2 * GB
+_MOST_GROWTH = 1.5 * GB
 _MOST_OF_FREE_MEMORY = 1 / 3
 
 
@@ -63,7 +68,9 @@ def has_settled(
     return is_flat(quiet) or (steps * 2 / 3 > quiet and is_flat(steps * 2 / 3))
 
 
-def reason_to_give_up(progress: Progress, grown: int, free: int, budget: Budget) -> str | None:
+def reason_to_give_up(
+    progress: Progress, grown: int, free: int, budget: Budget, *, graphs_pile_up: bool = False
+) -> str | None:
     """Why to wait no longer for a plateau, worded as the way to allow a longer warm-up."""
     room = min(max(_MOST_GROWTH, budget.host or 0), free * _MOST_OF_FREE_MEMORY)
     if grown > room and progress.steps > _FEWEST_QUIET_STEPS:
@@ -72,15 +79,22 @@ def reason_to_give_up(progress: Progress, grown: int, free: int, budget: Budget)
             'is still filling, test with a smaller one, or allow its size with host="...".'
         )
     max_time = budget.max_time or DEFAULT_MAX_TIME
-    ample = (
-        not budget.max_time and progress.steps > _AMPLE_STEPS and progress.seconds > max_time / 6
-    )
-    if ample or (progress.seconds > max_time and progress.steps >= _FEWEST_STEPS_TO_GIVE_UP):
+    out_of_time = progress.seconds > max_time and progress.steps >= _FEWEST_STEPS_TO_GIVE_UP
+    # A user who sets `max_time` expects a long warm-up, and gets all of that time.
+    early = not budget.max_time and progress.seconds > max_time * EARLY_SHARE
+    if out_of_time or (early and (progress.steps > _AMPLE_STEPS or graphs_pile_up)):
         return (
             "If this is a cache or buffer that is still filling, allow a longer warm-up with "
             f"max_time={max_time * 4:g}, or name it with warmup=."
         )
     return None
+
+
+def are_piling_up(graph_ops: Sequence[tuple[int, int]]) -> bool:
+    """Whether graphs grow with every step, unabated. Takes three pairs of step and op count."""
+    rates = [(b - a) / (end - start) for (start, a), (end, b) in pairwise(graph_ops)]
+    steps = graph_ops[-1][0] - graph_ops[0][0]
+    return steps >= _AMPLE_TRACES and rates[0] >= 1 and rates[-1] >= rates[0] * _NO_SLOWER
 
 
 def _quiet_steps(step_seconds: float) -> float:

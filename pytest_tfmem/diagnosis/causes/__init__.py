@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
-from pytest_tfmem.diagnosis.case import Witness
+from pytest_tfmem.diagnosis.case import Case, Witness
 from pytest_tfmem.diagnosis.causes.gathering import Gatherer
 from pytest_tfmem.diagnosis.causes.rules import find_causes
+from pytest_tfmem.diagnosis.lines import LeakingLines
 from pytest_tfmem.result import Diagnosis
 
 
 class KnownCauses(Witness):
+    def __init__(self, case: Case, lines: LeakingLines) -> None:
+        super().__init__(case)
+        self._lines = lines
+
     def watch(self, undo: ExitStack) -> None:
         self._gatherer = Gatherer(undo)
 
@@ -18,5 +23,7 @@ class KnownCauses(Witness):
         self._gatherer.step_done()
 
     def report(self, diagnosis: Diagnosis, steps: int) -> None:
-        diagnosis.causes += find_causes(self._gatherer.evidence(self.case.rates))
+        evidence = self._gatherer.evidence(self.case.rates)
+        evidence.framework_share = self._lines.framework_share
+        diagnosis.causes += find_causes(evidence)
         diagnosis.notes += self._gatherer.notes

@@ -55,11 +55,11 @@ def xla_compiling_each_shape(seen: Evidence) -> Cause | None:
 def onednn_caching_each_shape(seen: Evidence) -> Cause | None:
     shapes = seen.onednn_shapes
     otherwise_explained = seen.retraces or seen.xla_compiled or seen.native_share < 0.5
-    if otherwise_explained or len(shapes) < max(3, seen.steps / 4):
+    if otherwise_explained or len(shapes) < seen.steps / 4:
         return None
     return Cause(
         "oneDNN caching each new shape",
-        f"its kernels met {len(shapes)} shapes in {seen.steps} steps, such as {shapes[-1]}",
+        f"its kernels met {len(shapes)} new shapes in {seen.steps} steps, such as {shapes[-1]}",
         "pad or bucket the inputs to a few shapes, or set TF_ENABLE_ONEDNN_OPTS=0",
     )
 
@@ -77,15 +77,17 @@ def graph_growing(seen: Evidence) -> Cause | None:
 
 def rebuilding(seen: Evidence) -> Cause | None:
     kinds = [kind for kind, times in seen.built.items() if seen.keeps_happening(times)]
-    kept = seen.keeps_happening(max(seen.kept["graphs"], seen.kept["variables"]))
+    # A dropped model's kernels stay cached, with no Python object, until the session is cleared.
+    kept = seen.keeps_happening(max(seen.kept["graphs"], seen.kept["variables"])) or (
+        seen.framework_share > 1 / 3 and not seen.sessions_cleared
+    )
     if not kinds or not (kept or seen.xla_compiled):
         return None
-    counts = " and ".join(f"{seen.built[kind]} {kind}s" for kind in kinds)
     return Cause(
         f"{' and '.join(f'{kind}s' for kind in kinds)} rebuilt in a loop",
-        f"{counts} were built in {seen.steps} steps, and "
+        "new ones are built as the steps run, and "
         + (
-            "their graphs or variables are kept"
+            "their kernels or variables are kept"
             if kept
             else "XLA keeps the code it compiles for each"
         ),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import re
 import weakref
 from collections import Counter
@@ -16,6 +15,7 @@ from pytest_tfmem import tf_internals
 from pytest_tfmem.diagnosis.causes.evidence import Evidence, Retrace
 from pytest_tfmem.diagnosis.user_code import is_users
 from pytest_tfmem.patching import wrapped
+from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.probes.meter import keras_classes
 from pytest_tfmem.probes.profile import Profile
 
@@ -31,12 +31,13 @@ class TensorFlowGatherer:
         self._seen = evidence
         self._new_graphs: list[tuple[str, weakref.ref[Any]]] = []
         self._graph_versions: dict[Any, int] = {}
-        self._shapes_by_op: dict[str, dict[str, None]] = {}
+        self._shapes_by_op: dict[str, dict[str, int]] = {}  # with the step that first had each
         hooks = [
             tf_internals.after_each_trace(self._traced),
             tf_internals.after_each_op(self._ran_op),
             tf_internals.before_each_xla_call(self._calling_xla),
             tf_internals.around_session("run", self._running_session),
+            tf_internals.around_context("clear_kernel_cache", self._clearing_session),
             wrapped(tf.GradientTape, "__enter__", self._entering_tape),
         ]
         for kind, module, name in (
@@ -64,15 +65,11 @@ class TensorFlowGatherer:
             "variables": tf.Variable,
             "summary writers": tf.summary.SummaryWriter,
         }
-        objects = gc.get_objects()
-        by_type = Counter(map(type, objects))
+        found = instances_of(*kinds.values(), tf.GradientTape)
         counts = Counter(
-            {
-                name: sum(n for each, n in by_type.items() if issubclass(each, kind))
-                for name, kind in kinds.items()
-            }
+            name for name, kind in kinds.items() for each in found if isinstance(each, kind)
         )
-        tapes = (each for each in objects if type(each) is tf.GradientTape)
+        tapes = (each for each in found if isinstance(each, tf.GradientTape))
         counts["persistent tapes"] = sum(map(tf_internals.is_persistent_and_holding, tapes))
         counts["py_function calls"] = tf_internals.py_function_tapes()
         return counts
@@ -88,7 +85,7 @@ class TensorFlowGatherer:
         in_functions = any("_Mkl" in name for name in events)
         eagerly = tf_internals.uses_onednn() and not tf.config.get_visible_devices("GPU")
         reaching_onednn = [
-            list(shapes)
+            [shape for shape, step in shapes.items() if step]
             for op, shapes in self._shapes_by_op.items()
             if (in_functions if op.startswith("__") else eagerly)
         ]
@@ -124,9 +121,9 @@ class TensorFlowGatherer:
         op = str(op_type)
         if op.startswith("__") or _ONEDNN_OPS.search(op):
             # The shapes of a model's layers differ, but repeat from one step to the next.
-            shapes = self._shapes_by_op.setdefault(op, {})
-            if self._seen.steps:
-                shapes[_shapes(inputs)] = None
+            self._shapes_by_op.setdefault(op.rstrip("0123456789"), {}).setdefault(
+                _shapes(inputs), self._seen.steps
+            )
         elif attrs and (seed := dict(zip(attrs[::2], attrs[1::2], strict=True)).get("seed2")):
             self._seen.random_seeds.setdefault(op, set()).add(seed)
 
@@ -140,6 +137,10 @@ class TensorFlowGatherer:
     ) -> Any:
         self._graph_versions.setdefault(session.graph, session.graph.version)
         return run(session, *args, **kwargs)
+
+    def _clearing_session(self, clear: Callable[..., None], context: Any) -> None:
+        self._seen.sessions_cleared += 1
+        clear(context)
 
     def _entering_tape(self, enter: Callable[..., Any], tape: Any) -> Any:
         self._seen.reentered_tapes += tf_internals.is_persistent_and_holding(tape)

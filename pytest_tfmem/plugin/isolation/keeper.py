@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection, wait
 from pytest_tfmem.plugin.isolation.child import run_child
 from pytest_tfmem.plugin.isolation.job import Job
 from pytest_tfmem.probes.children import kill_descendants
+from pytest_tfmem.probes.libc import process_symbols
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -22,7 +23,7 @@ def keep(job: Job, messages: Connection, lifeline: Connection) -> None:
         os.setsid()  # a signal to pytest's process group must not take us before the child
     if sys.platform == "linux":
         # Orphans, even daemonised ones, then come to us rather than to init.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        process_symbols().prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     context = (
         multiprocessing.get_context("fork")
         if job.may_fork

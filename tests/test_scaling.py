@@ -1,0 +1,53 @@
+import keras
+import pytest
+import tensorflow as tf
+from helpers import KB, MB, block, breach, examples, small_model
+
+from pytest_tfmem import CannotMeasure
+
+
+@pytest.mark.mem_budget(host="1GB")
+def test_linear_growth_is_projected_and_the_largest_size_given(tfmem):
+    message = breach(
+        tfmem.scaling, lambda n: [block(200 * KB) for _ in range(n)], [400, 100, 200], 36_000
+    )
+    assert message.startswith("host budget exceeded at size 36,000: allowed 1 GB, projected 7.")
+    assert " KB per unit of size" in message
+    assert "buffer larger than every size" in message
+    largest = int(message.split("fits the budget is ")[1].split(".")[0].replace(",", ""))
+    assert largest == pytest.approx(5000, rel=0.05)
+
+
+def test_quadratic_growth_in_a_warm_pool(tfmem):
+    tf.reduce_sum(tf.fill((64, 1024, 1024), 1.0))
+    result = tfmem.scaling(
+        lambda side: tf.fill((side, side), 1.0), [1000, 2000, 3000, 4000], 32_000
+    )
+    assert result.projections[0].law.startswith("quadratic")
+    assert result.host_peak == pytest.approx(4 * 32_000**2, rel=0.05)
+
+
+@pytest.mark.mem_budget(host="100MB")
+def test_streaming_projects_flat_despite_a_first_call_cost(tfmem):
+    cache = []
+
+    def stream(count):
+        cache[:] = cache or [block(30 * MB)]
+        for _ in tf.data.Dataset.range(count).map(lambda i: tf.fill((50_000,), i)):
+            pass
+
+    result = tfmem.scaling(stream, [50, 100, 200], 10**12)
+    assert result.projections[0].law.startswith("constant")
+    assert result.host_peak > 30 * MB
+
+
+def test_a_fit_inside_is_not_followed(tfmem):
+    model = small_model(keras)
+    result = tfmem.scaling(lambda n: model.fit(*examples(n), verbose=0), [32, 64, 128], 256)
+    assert result.steps == 3
+
+
+def test_points_that_fit_no_law_give_no_number(tfmem):
+    sizes = {1: 10, 2: 80, 3: 20, 4: 60}
+    with pytest.raises(CannotMeasure, match="fit no constant, linear or quadratic law"):
+        tfmem.scaling(lambda n: block(sizes[n] * MB), sizes, 100)
