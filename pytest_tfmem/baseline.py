@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -27,9 +28,15 @@ class _Header:
     tfmem_baseline: int
 
 
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+    host: Annotated[int, msgspec.Meta(ge=0)] | None
+    gpu: Annotated[int, msgspec.Meta(ge=0)] | None
+    leak: float | None
+
+
 @dataclass
 class _File(_Header):
-    environments: dict[str, dict[str, Figures]]
+    environments: dict[str, dict[str, _Entry]]
 
 
 @dataclass
@@ -43,10 +50,7 @@ class Baseline:
     def record(self, result: Result) -> None:
         for environment in self._alike(result.test_id, result.environment):
             del self.environments[environment][result.test_id]
-        measured = result.measured
-        leak = None if measured.leak is None else round(measured.leak)
-        tests = self.environments.setdefault(result.environment, {})
-        tests[result.test_id] = Figures(measured.host, measured.gpu, leak)
+        self.environments.setdefault(result.environment, {})[result.test_id] = result.measured
 
     def _alike(self, test_id: str, environment: str) -> list[str]:
         """A test that has once run with no framework loaded uses none, whichever is there."""
@@ -66,6 +70,10 @@ def _platform(environment: str) -> str:
     return environment.partition(", ")[0]
 
 
+def _whole_bytes(figures: Figures) -> dict[str, int | None]:
+    return {name: None if size is None else round(size) for name, size in vars(figures).items()}
+
+
 def load(path: Path) -> Baseline:
     try:
         if path.stat().st_size > _LARGEST_FILE:
@@ -77,7 +85,8 @@ def load(path: Path) -> Baseline:
                 f"the baseline {path} has format {version}, newer than this release's {FORMAT}; "
                 "upgrade pytest-tfmem"
             )
-        return Baseline(msgspec.convert(data, _File).environments)
+        msgspec.convert(data, _File)  # a misspelt figure would otherwise go unchecked
+        return msgspec.convert(data, Baseline)
     except FileNotFoundError:
         raise BaselineError(
             f"the baseline {path} does not exist; create it with --tfmem-save-baseline={path}"
@@ -96,8 +105,14 @@ def save(path: Path, results: Iterable[Result]) -> None:
         baseline = load(path) if path.exists() else Baseline()
         for result in results:
             baseline.record(result)
-        kept = {name: tests for name, tests in baseline.environments.items() if tests}
-        text = json.dumps(msgspec.to_builtins(_File(FORMAT, kept)), indent=2, sort_keys=True)
+        kept = {
+            name: {test_id: _whole_bytes(figures) for test_id, figures in tests.items()}
+            for name, tests in baseline.environments.items()
+            if tests
+        }
+        text = json.dumps(
+            {"tfmem_baseline": FORMAT, "environments": kept}, indent=2, sort_keys=True
+        )
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         draft.write_text(f"{text}\n", encoding="utf-8", newline="\n")
         draft.replace(path)

@@ -15,7 +15,8 @@ from pytest_tfmem.diagnosis import Case, diagnose_at_rest
 from pytest_tfmem.diagnosis.rising_lines import RisingLines
 from pytest_tfmem.diagnosis.user_code import first_users_line
 from pytest_tfmem.drivers.keras_watch import FOLLOWED_FIT, KerasWatch
-from pytest_tfmem.drivers.step_loop import Plan, StepLoop
+from pytest_tfmem.drivers.plan import Plan
+from pytest_tfmem.drivers.step_loop import StepLoop
 from pytest_tfmem.errors import BudgetExceeded, CannotMeasure
 from pytest_tfmem.probes.machine import free_memory
 from pytest_tfmem.probes.meter import Meter

@@ -1,4 +1,4 @@
-"""Every use of TensorFlow's private API. `tests/test_tf_internals.py` fails when one moves.
+"""Every use of TensorFlow's private API. `tests/test_internals.py` fails when one moves.
 
 Nothing here imports TensorFlow until it is called, and callers know that it is loaded.
 """

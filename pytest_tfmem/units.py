@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from decimal import Decimal
+from fractions import Fraction
 from numbers import Real
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ def parse_size(value: object) -> int:
         raise ValueError('it is not a size; write it like "512MB", "1.5GB" or "8GiB"')
     number = _parse_number(match["number"])
     if not match["prefix"] and number % 1:
-        raise ValueError(f'it has no unit; write it like "{number}GB"')
+        raise ValueError(f'it has no unit; write it like "{float(number):g}GB"')
     power = _PREFIXES.index(match["prefix"]) + 1 if match["prefix"] else 0
     size = round(number * (1024 if match["binary"] else 1000) ** power)
     if size > _LARGEST:
@@ -109,7 +109,7 @@ def _clean(value: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).lower().split()).strip("\"' ")
 
 
-def _parse_number(text: str) -> Decimal:
+def _parse_number(text: str) -> Fraction:
     if text.startswith("-"):
         raise ValueError("it is negative")
     if re.fullmatch(r"\+?[1-9]\d{0,2},\d{3}", text):
@@ -119,6 +119,6 @@ def _parse_number(text: str) -> Decimal:
     if re.fullmatch(r"\+?\d{1,3}([, ]\d{3})+(\.\d+)?", text) and not text.startswith("0"):
         text = re.sub("[, ]", "", text)
     try:
-        return Decimal(text.replace(",", "."))
-    except ArithmeticError:
+        return Fraction(text.replace(",", ".").replace("_", ""))
+    except ValueError:
         raise ValueError(f"{text!r} is not a number") from None

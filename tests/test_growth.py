@@ -92,9 +92,15 @@ def test_leak_that_comes_now_and_then(tfmem, period):
     kept = []
     checkpoint = every(period, lambda: kept.append(block(1 * MB)))
     message = breach(tfmem.steps, lambda: (checkpoint(), time.sleep(0.0005)))
-    assert f"every {period} steps" in message or "kept -> list" in message
+    assert "kept -> list, +1 ndarray uint8[1000000] every" in message
     assert "still growing after" in message
     assert "max_time=" in message
+
+
+@pytest.mark.mem_budget(leak="4KB")
+def test_leak_that_comes_now_and_then_in_a_given_number_of_steps(tfmem):
+    kept = []
+    assert "kept -> list" in breach(tfmem.steps, every(50, lambda: kept.append(block(MB))), 500)
 
 
 def test_search_for_a_plateau_bounds_its_own_memory(tfmem, monkeypatch):

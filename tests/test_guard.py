@@ -93,7 +93,8 @@ def test_nearing_the_containers_limit(run, pytester):
         from pytest_tfmem.guard import guard
         from pytest_tfmem.probes.machine import Room
         limit = psutil.Process().memory_info().rss + 250_000_000
-        guard.free_memory = lambda: Room(limit - psutil.Process().memory_info().rss, limit, "this container")
+        left = lambda: limit - psutil.Process().memory_info().rss
+        guard.free_memory = lambda: Room(left(), limit, "this container")
         """
     )
     tests = run(

@@ -24,7 +24,7 @@ SUITE = """
     def broken_teardown(): yield; raise KeyError
     def test_option(size, tmp_path, record_property):
         print("printed")
-        record_property("object", object())
+        record_property("answer", 42)
         warnings.warn("careful", UserWarning)
         assert size == "large" and tmp_path.is_dir()
     @pytest.mark.parametrize("word", [[word] for word in {"a", "b", "c", "d"}])

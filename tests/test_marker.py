@@ -57,6 +57,7 @@ def test_steps_repeats_the_body_but_not_the_set_up(run):
     tests = run(
         """
         import unittest, pytest_tfmem
+        from collections import Counter
         calls = []
         @pytest.fixture
         def kept():
@@ -74,7 +75,7 @@ def test_steps_repeats_the_body_but_not_the_set_up(run):
         def test_driver_inside_fails():
             pytest_tfmem.current().steps(print)
         def test_counts():
-            assert [calls.count(each) for each in ("fixture", "body", "setUp", "method")] == [1, 50, 1, 20]
+            assert Counter(calls) == {"fixture": 1, "body": 50, "setUp": 1, "method": 20}
         """
     )
     tests.assert_as_named()
@@ -169,7 +170,8 @@ def test_default_leak_applies_only_where_the_design_says(run):
         ),
         pytest.param(
             "pyproject.toml",
-            '[tool.pytest]\ntfmem_host = 20_000_000\ntfmem_timeout = 60.5\ntfmem_off = false\ntfmem_json = "out/r.json"',
+            "[tool.pytest]\ntfmem_host = 20_000_000\ntfmem_timeout = 60.5\n"
+            'tfmem_off = false\ntfmem_json = "out/r.json"',
             marks=pytest.mark.skipif(
                 pytest.version_tuple < (9,), reason="native TOML came with pytest 9"
             ),

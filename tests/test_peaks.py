@@ -2,7 +2,10 @@
 
 import ctypes.util
 
+import numpy as np
 import pytest
+
+from pytest_tfmem.probes.malloc import find_malloc
 
 
 def peak(test):
@@ -22,10 +25,23 @@ def test_peaks(run, onednn):
     assert tests["test_child_fails"].headline.endswith("(sampled)")
 
 
+def test_glibc_counter_beyond_its_32_bits():
+    malloc = find_malloc()
+    before = malloc.use().live
+    untouched = [np.empty(3 * 2**30, np.uint8) for _ in range(3)]
+    assert malloc.use().live - before == pytest.approx(
+        sum(each.nbytes for each in untouched), abs=1e6
+    )
+
+
 LEAK_AND_TWIN = """
     import collections, time
     import numpy as np
     import tensorflow as tf
+    @pytest.mark.mem_budget(host="50MB")
+    def test_peak_fails():
+        kept = np.ones(60_000_000, np.uint8)
+        time.sleep(0.2)  # for the platforms that only sample
     @pytest.mark.mem_budget(leak="4KB")
     def test_leak_fails(tfmem):
         kept, x = [], tf.ones(10_000)
@@ -33,10 +49,6 @@ LEAK_AND_TWIN = """
     def test_bounded(tfmem):
         kept, x = collections.deque(maxlen=500), tf.ones(10_000)
         tfmem.steps(lambda: kept.append(x * 2))
-    @pytest.mark.mem_budget(host="50MB")
-    def test_peak_fails():
-        kept = [np.ones(40_000, np.uint8) for _ in range(1500)]
-        time.sleep(0.2)  # for the platforms that only sample
 """
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -42,13 +43,13 @@ class Case:
             if each.budget in ("host", "gpu") and not each.from_growth
         }
 
-    @property
+    @functools.cached_property
     def period(self) -> int:
         """How many steps may pass between two pieces of the growth."""
         if not (rates := self.rates):
             return 1
         counter = max(rates, key=rates.__getitem__)
-        return longest_pause(self.readings[counter], rates[counter])
+        return max(longest_pause(self.readings[counter], rates[counter]), 1)
 
 
 class Witness:

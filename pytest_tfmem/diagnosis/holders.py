@@ -53,7 +53,8 @@ class GrowingContainers(Witness):
         grown = [
             (container, added)
             for container, before in self._lengths
-            if (added := (_length(container) or 0) - before) >= min(2, steps)
+            if (added := (_length(container) or 0) - before)
+            >= (2 if steps >= 2 * self.case.period else 1)
         ]
         weighed = [
             (self._weigh(container, added), container, added)

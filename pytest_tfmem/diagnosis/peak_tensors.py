@@ -25,6 +25,8 @@ from pytest_tfmem.units import format_size
 
 WEIGHTS, OPTIMIZER, ACTIVATIONS = "weights", "optimizer state", "activations"
 GRADIENTS, INPUT = "gradients", "input"
+# Ops that run in parallel make the peaks of identical steps differ by about this much.
+_AGREEMENT = 0.05
 _INPUT_OPS = re.compile(r"^$|Iterator|Optional|EagerConst|_Send|_Recv")
 _GRADIENT_OPS = re.compile(r"gradient_tape|^gradients|Grad\b|Backprop")
 _OPTIMIZER_OPS = re.compile(r"^(\w*/)?(adam|ada[a-z]+|sgd|rmsprop|nadam|ftrl|lion|lamb|muon)", re.I)
@@ -72,11 +74,14 @@ class TensorsAtPeak(Witness):
                 by_role[each.role] += each.size
             if by_role.total() < peak / (4 if place == HOST else 100):
                 continue  # tensors are not the story
-            if padding := sum(block.allocated - block.requested for block in blocks):
-                by_role["padding"] = padding if place != HOST else 0
+            if place != HOST:  # where padding is never touched, and so never counted
+                padding = sum(block.allocated - block.requested for block in blocks)
+                by_role["padding"] = max(min(padding, peak - by_role.total()), 0)
             roles = [f"{role} {format_size(size)}" for role, size in by_role.most_common() if size]
             if (rest := peak - by_role.total()) > 0:
                 roles.append(f"the rest {format_size(rest)}")
+            elif -rest > peak * _AGREEMENT:
+                diagnosis.notes.append(f"The traced step peaked {format_size(-rest)} higher.")
             lines = [
                 f"{format_size(each.size):>8}  {each.role}: {each.description}"
                 for each in _largest(live)

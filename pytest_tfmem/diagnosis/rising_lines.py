@@ -37,5 +37,10 @@ class LinesAtRises(Witness):
         rises = dict(self.case.rising_lines)
         # A few samples that explain little would point at the wrong line.
         if (total := sum(rises.values())) > self.case.peaks[HOST] / 10:
-            title = "Where host memory rose (sampled)"
-            diagnosis.sections.append(Section(title, rank_lines(rises, total)))
+            lines = rank_lines(rises, total)
+            # An allocation that holds the GIL is seen only once the next line has begun.
+            top = max(rises, key=rises.__getitem__)
+            before = Line(top.file, top.number - 1).source
+            if before and not before.startswith(("def ", "#", "@")):
+                lines.insert(1, f"  or the line before it: {before:.90}")
+            diagnosis.sections.append(Section("Where host memory rose (sampled)", lines))

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from pytest_tfmem.drivers.step_loop import Plan, StepLoop
+from pytest_tfmem.drivers.plan import Plan
+from pytest_tfmem.drivers.step_loop import StepLoop
 from pytest_tfmem.patching import wrapped
 from pytest_tfmem.probes.meter import keras_classes
 
@@ -53,7 +54,7 @@ class KerasWatch:
                 loop = self._test.open_loop(self._plan(callbacks))
                 self._model = weakref.ref(callbacks.model) if callbacks.model else lambda: None
             else:
-                loop.lengthen()
+                loop.resume()
             self._fit, self._last_batch = id(callbacks), -1
         loop.run.fits += 1
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from pytest_tfmem.budget import DEFAULT_MAX_TIME, Budget
+from pytest_tfmem.budget import DEFAULT_MAX_TIME
+from pytest_tfmem.drivers.recorder import Recorder
 from pytest_tfmem.probes.clock import FairClock
 from pytest_tfmem.probes.machine import free_memory
-from pytest_tfmem.probes.meter import Meter, Peaks
-from pytest_tfmem.recording import Recording
 from pytest_tfmem.verdict import judge, stopping
-from pytest_tfmem.verdict.assessment import FEWEST_STEPS, Run, judged_readings
+from pytest_tfmem.verdict.assessment import FEWEST_STEPS, judged_readings
 
 # A look at the trend costs about as much as five readings, so looks are this far apart.
 _LOOK_EVERY = 1.1
@@ -21,37 +20,38 @@ _GRAPH_COUNTS_AT = tuple(
 
 
 class Patience:
-    """Made when the warm-up ends, which starts the clock."""
-
-    def __init__(
-        self, run: Run, recording: Recording, peaks: Peaks, meter: Meter, budget: Budget
-    ) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self.advice: str | None = None  # how to be waited for longer, once we have given up
-        self._run, self._recording, self._peaks = run, recording, peaks
-        self._meter, self._budget = meter, budget
-        self._clock = FairClock()
-        self._free = free_memory().free
-        self._first_level: int | None = None
+        self._recorder, self._run, self._budget = recorder, recorder.run, recorder.budget
+        self._clock: FairClock | None = None
+        self._free = self._first_level = 0
         self._next_look = 0.0
         self._graph_ops: list[tuple[int, int]] = []
 
-    def has_seen_enough(self, level: int, step_seconds: float) -> bool:
-        steps = self._run.steps - self._run.warmup
-        progress = stopping.Progress(steps, step_seconds, self._clock.elapsed())
-        if judge.judge_peaks(self._peaks, self._budget):
+    def has_seen_enough(self) -> bool:
+        """Called after each reading. The clock starts when the warm-up ends."""
+        recorder, steps = self._recorder, self._run.steps - self._run.warmup
+        if steps < 0:
+            return False
+        if self._clock is None:
+            self._clock, self._free, self._first_level = (
+                FairClock(),
+                free_memory().free,
+                recorder.level,
+            )
+        progress = stopping.Progress(steps, recorder.step_seconds, self._clock.elapsed())
+        if judge.judge_peaks(recorder.peaks, self._budget):
             self._run.cut_short = (
                 steps > 2 * FEWEST_STEPS or progress.seconds > _SECONDS_AFTER_BREACH
             )
             return self._run.cut_short
-        if steps >= max(self._next_look, stopping.shortest_run(step_seconds)):
+        if steps >= max(self._next_look, stopping.shortest_run(progress.step_seconds)):
             self._next_look = steps * _LOOK_EVERY
             if self._has_settled(progress):
                 return True
-        if self._first_level is None:
-            self._first_level = level
         self.advice = stopping.reason_to_give_up(
             progress,
-            level - self._first_level,
+            recorder.level - self._first_level,
             self._free,
             self._budget,
             graphs_pile_up=self._graphs_pile_up(progress),
@@ -59,21 +59,21 @@ class Patience:
         return self.advice is not None
 
     def _has_settled(self, progress: stopping.Progress) -> bool:
-        readings = judged_readings(self._recording, self._run)
-        usual, steps = self._run.usual_leak(self._budget), self._run.steps
+        run, budget, peaks = self._run, self._budget, self._recorder.peaks
+        readings = judged_readings(self._recorder.recording, run)
         allowed = {
             place: min(
-                usual,
-                judge.rate_within_horizon(self._peaks.get(place, 0), place, steps, self._budget),
+                run.usual_leak(budget),
+                judge.rate_within_horizon(peaks.get(place, 0), place, run.steps, budget),
             )
             for place in {counter.place for counter in readings}
         }
-        return stopping.has_settled(readings, allowed, progress, self._budget)
+        return stopping.has_settled(readings, allowed, progress, budget)
 
     def _graphs_pile_up(self, progress: stopping.Progress) -> bool:
         due = _GRAPH_COUNTS_AT[len(self._graph_ops) :]
         if due and progress.seconds > due[0] and not self._budget.max_time:
-            ops = sum(backend.graph_ops() for backend in self._meter.backends)
+            ops = sum(backend.graph_ops() for backend in self._recorder.meter.backends)
             self._graph_ops.append((progress.steps, ops))
             return len(due) == 1 and stopping.are_piling_up(self._graph_ops)
         return False

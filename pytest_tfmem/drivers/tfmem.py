@@ -12,8 +12,9 @@ from pytest_tfmem import units
 from pytest_tfmem.budget import read_argument
 from pytest_tfmem.drivers import data as data_kinds
 from pytest_tfmem.drivers.fit_evaluate import Cycle
+from pytest_tfmem.drivers.plan import Plan
 from pytest_tfmem.drivers.scaling import measure_scaling, read_sizes
-from pytest_tfmem.drivers.step_loop import CountingLoop, Plan
+from pytest_tfmem.drivers.step_loop import CountingLoop
 from pytest_tfmem.errors import CannotMeasure
 from pytest_tfmem.guard.interrupt import Stopped
 from pytest_tfmem.patching import wrapped

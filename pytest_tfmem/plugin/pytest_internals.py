@@ -1,4 +1,6 @@
-"""Every use of pytest's private API. `tests/test_pytest_internals.py` fails when one moves."""
+"""Every use of pytest's private API. `tests/test_internals.py` and the tests of isolation and of
+the guard fail when one moves.
+"""
 
 from __future__ import annotations
 

@@ -17,27 +17,37 @@ import pytest
 
 from pytest_tfmem.patching import wrapped
 from pytest_tfmem.plugin import pytest_internals
+from pytest_tfmem.plugin.options import is_marked
+from pytest_tfmem.verdict.growth import NOISE_FLOOR
 
 # More than anyone reads in a report. A test that takes `caplog` gets all of its records.
 _MOST_RECORDS = 1000
+# Once warnings have taken as much as a counter's noise, only those from a new line are kept.
+_ROOM_FOR_WARNINGS, _BYTES_PER_WARNING = NOISE_FLOOR, 400
 _PLAIN = (str, int, float, bool, type(None))
 
 
 @contextmanager
 def quiet_capture(item: pytest.Item) -> Iterator[None]:
-    shown: set[object] = set()
+    places: set[object] = set()
+    room = _ROOM_FOR_WARNINGS
 
-    def show_once(show: Callable[..., None], message: object, *place: Any) -> None:
+    def show_sparingly(show: Callable[..., None], message: object, *place: Any) -> None:
+        nonlocal room
+        room -= len(str(message)) + _BYTES_PER_WARNING
         category_file_and_line = place[:3]
-        if category_file_and_line not in shown:
-            shown.add(category_file_and_line)
+        if room > 0 or category_file_and_line not in places:
+            places.add(category_file_and_line)
             show(message, *place)
 
+    reads_log = "caplog" in getattr(item, "fixturenames", ())
     with ExitStack() as undo:
-        undo.enter_context(wrapped(warnings, "showwarning", show_once))
-        most = None if "caplog" in getattr(item, "fixturenames", ()) else _MOST_RECORDS
-        for handler in pytest_internals.log_capture_handlers(item.config):
-            undo.enter_context(_Spool(handler, most))
+        # An unmarked test may look at either, and must not be able to tell that we are here.
+        if is_marked(item):
+            undo.enter_context(wrapped(warnings, "showwarning", show_sparingly))
+        if is_marked(item) or not reads_log:
+            for handler in pytest_internals.log_capture_handlers(item.config):
+                undo.enter_context(_Spool(handler, None if reads_log else _MOST_RECORDS))
         yield
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import re
 import sys
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from typing import NamedTuple
 import psutil
 
 from pytest_tfmem.probes.libc import printed_by, process_symbols
+
+_WRAP = 2**32
 
 
 class HeapUse(NamedTuple):
@@ -28,9 +31,9 @@ class Malloc(ABC):
         """Return free pages to the system."""
 
 
-class _Mallinfo2(ctypes.Structure):
+class _Mallinfo(ctypes.Structure):
     _fields_ = tuple(
-        (name, ctypes.c_size_t)
+        (name, ctypes.c_uint)
         for name in (
             *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
             *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
@@ -39,24 +42,41 @@ class _Mallinfo2(ctypes.Structure):
 
 
 class _Glibc(Malloc):
+    """`mallinfo` is quick and exact but wraps at 4 GiB; `malloc_info` says how often it has.
+
+    Only the latter shows what a thread's arena keeps writable after it has shrunk. `mallinfo2`
+    does not wrap, but is missing before glibc 2.33.
+    """
+
     name = "glibc"
 
     def __init__(self) -> None:
-        process_symbols().mallinfo2.restype = _Mallinfo2
-        self._arenas = self._writable = 0
+        process_symbols().mallinfo.restype = _Mallinfo
+        self._footprint: tuple[int, int] | None = None
+        self._roughly_live = self._mapped = 0
 
     def use(self) -> HeapUse:
-        libc = process_symbols()
-        info = libc.mallinfo2()
-        if info.arena != self._arenas:
-            # A thread's arena stays writable when it shrinks, which only this report shows.
-            report = printed_by(lambda file: libc.malloc_info(0, file))
-            total = report.rpartition(b'<aspace type="mprotect" size="')[2]
-            self._arenas, self._writable = info.arena, int(total.partition(b'"')[0])
-        return HeapUse(info.uordblks + info.hblkhd, self._writable + info.hblkhd)
+        info = process_symbols().mallinfo()
+        live = info.uordblks + info.hblkhd
+        step = _nearest(live, self._roughly_live) - self._roughly_live
+        if (info.arena, info.hblkhd) != self._footprint or abs(step) > _WRAP / 4:
+            self._footprint = (info.arena, info.hblkhd)
+            self._read_report()
+        return HeapUse(_nearest(live, self._roughly_live), self._mapped)
+
+    def _read_report(self) -> None:
+        report = printed_by(lambda file: process_symbols().malloc_info(0, file))
+        totals = report.rpartition(b"</heap>")[2]
+        size = {name: int(n) for name, n in re.findall(rb'type="(\w+)"[^>]* size="(\d+)"', totals)}
+        self._roughly_live = size[b"current"] + size[b"mmap"] - size[b"rest"] - size.get(b"fast", 0)
+        self._mapped = size[b"mprotect"] + size[b"mmap"]
 
     def release(self) -> None:
         process_symbols().malloc_trim(ctypes.c_size_t(0))
+
+
+def _nearest(wrapped: int, estimate: int) -> int:
+    return wrapped + round((estimate - wrapped) / _WRAP) * _WRAP
 
 
 class _Tcmalloc(Malloc):
@@ -117,14 +137,14 @@ class _SystemMalloc(Malloc):
 
 @functools.cache
 def find_malloc() -> Malloc | None:
-    """None under musl, and under glibc before 2.33, whose counter overflows at 2 GiB."""
+    """None under musl, which keeps no count."""
     if sys.platform != "linux":
         return _SystemMalloc() if hasattr(psutil, "heap_info") else None
     # A preloaded allocator leaves glibc's counter in place, reading zero, so glibc comes last.
     for symbol, kind in (
         ("MallocExtension_GetNumericProperty", _Tcmalloc),
         ("mallctl", _Jemalloc),
-        ("mallinfo2", _Glibc),
+        ("gnu_get_libc_version", _Glibc),
     ):
         if hasattr(process_symbols(), symbol):
             return kind()

@@ -23,7 +23,7 @@ _PLATEAU_SHARES = (1 / 3, 1 / 5, 1 / 10, 1 / 20)
 # Growth below this share of the rate before counts as a pause or a stop.
 _STANDSTILL = 0.25
 # A plateau must outlast every earlier pause by this much, or it is just one more pause.
-_OUTLAST = 1.5
+OUTLAST = 1.5
 
 
 @dataclass
@@ -158,7 +158,7 @@ def _has_paused(series: Series, rate: float, steps: int) -> bool:
     floor = list(accumulate(reversed(series.values), min))[::-1]
     small = _STANDSTILL * rate * steps
     for start, step in enumerate(series.steps):
-        end = bisect_left(series.steps, step + steps / _OUTLAST)
+        end = bisect_left(series.steps, step + steps / OUTLAST)
         if end == len(floor):
             break
         rose_before, rose_after = floor[start] - floor[0], floor[-1] - floor[end]

@@ -1,5 +1,8 @@
 """Ways of using TensorFlow and Keras, in a process where nothing has started them yet."""
 
+import logging
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -93,3 +96,17 @@ class TestCase(tf.test.TestCase):
 
     def test_healthy(self):
         pytest_tfmem.current().steps(lambda: self.assertAllEqual(tf.ones(2), [1, 1]), 100)
+
+
+@budget(host="1GB")
+def test_log_and_warnings_of_a_fit_are_there_when_it_returns(caplog):
+    class Chatty(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            logging.getLogger("training").warning("epoch %d", epoch)
+            warnings.warn(f"epoch {epoch}", stacklevel=1)
+
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    with pytest.warns(UserWarning, match="epoch") as seen:
+        model.fit(np.ones((2, 1)), np.ones((2, 1)), epochs=2, callbacks=[Chatty()], verbose=0)
+    assert [str(each.message) for each in seen][-1] == caplog.messages[-1] == "epoch 1"

@@ -24,6 +24,6 @@ class KnownCauses(Witness):
 
     def report(self, diagnosis: Diagnosis, steps: int) -> None:
         evidence = self._gatherer.evidence(self.case.rates)
-        evidence.framework_share = self._lines.framework_share
+        evidence.framework_share, evidence.period = self._lines.framework_share, self.case.period
         diagnosis.causes += find_causes(evidence)
         diagnosis.notes += self._gatherer.notes

@@ -16,6 +16,7 @@ class Retrace:
 @dataclass
 class Evidence:
     steps: int
+    period: int = 1  # the steps from one piece of the growth to the next
     native_share: float = 0.0  # of the growth, in the native heap
     framework_share: float = 0.0  # of the growth, allocated inside TensorFlow or Keras
     retraces: list[Retrace] = field(default_factory=list)  # one for each trace after a first
@@ -33,5 +34,5 @@ class Evidence:
     kept: Counter[str] = field(default_factory=Counter)
 
     def keeps_happening(self, times: int) -> bool:
-        """Once may be the last step's leftover, unless only one step was traced."""
-        return times >= min(2, self.steps)
+        """Once may be the last step's leftover, unless there was time for no more."""
+        return times >= (2 if self.steps >= 2 * self.period else 1)
