@@ -198,7 +198,10 @@ def _spell(path: str, chain: list[Any]) -> str:
         elif type(parent) in (list, tuple, deque):
             path += f"[{next(i for i, each in enumerate(parent) if each is child)}]"
         else:
-            path += next((f".{k}" for k, each in _attributes(parent).items() if each is child), "")
+            unnamed = child is not chain[-1] and child is not _attributes(parent)
+            fallback = f" -> {type(child).__name__}" if unnamed else ""
+            names = (f".{name}" for name, each in _attributes(parent).items() if each is child)
+            path += next(names, fallback)
     return path
 
 

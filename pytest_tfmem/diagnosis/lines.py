@@ -132,7 +132,7 @@ class LeakingLines(Witness):
             rates = {line: max(rates.get(line, 0), direct.get(line, 0)) for line in rates | direct}
         total = sum(self.case.rates.values())
         if sum(rates.values()) > total / 20:
-            section = Section("Allocated at", rank_lines(rates, sum(rates.values()), "/step"))
+            section = Section("Allocated at", rank_lines(rates, total, "/step"))
             diagnosis.sections.insert(0, section)
         elif traced[None] and self._other_rate > total / 2:
             diagnosis.notes.append("It is allocated on threads that run none of your Python code.")

@@ -25,8 +25,6 @@ from pytest_tfmem.units import format_size
 
 WEIGHTS, OPTIMIZER, ACTIVATIONS = "weights", "optimizer state", "activations"
 GRADIENTS, INPUT = "gradients", "input"
-# Ops that run in parallel make the peaks of identical steps differ by about this much.
-_AGREEMENT = 0.05
 _INPUT_OPS = re.compile(r"^$|Iterator|Optional|EagerConst|_Send|_Recv")
 _GRADIENT_OPS = re.compile(r"gradient_tape|^gradients|Grad\b|Backprop")
 _OPTIMIZER_OPS = re.compile(r"^(\w*/)?(adam|ada[a-z]+|sgd|rmsprop|nadam|ftrl|lion|lamb|muon)", re.I)
@@ -78,10 +76,9 @@ class TensorsAtPeak(Witness):
                 padding = sum(block.allocated - block.requested for block in blocks)
                 by_role["padding"] = max(min(padding, peak - by_role.total()), 0)
             roles = [f"{role} {format_size(size)}" for role, size in by_role.most_common() if size]
-            if (rest := peak - by_role.total()) > 0:
+            peak = max(peak, by_role.total())  # the traced step may be the highest of all
+            if rest := peak - by_role.total():
                 roles.append(f"the rest {format_size(rest)}")
-            elif -rest > peak * _AGREEMENT:
-                diagnosis.notes.append(f"The traced step peaked {format_size(-rest)} higher.")
             lines = [
                 f"{format_size(each.size):>8}  {each.role}: {each.description}"
                 for each in _largest(live)

@@ -66,11 +66,11 @@ def users_line(frame: FrameType | None) -> Line | None:
 
 def rank_lines(sizes: Mapping[Line, float], total: float, unit: str = "") -> list[str]:
     """Each line with its share of `total`, largest first."""
-    seen = sum(sizes.values())
+    total = max(total, sum(sizes.values()))
     return [
-        f"{line}  {format_size(total * size / seen)}{unit} ({size / seen:.0%})  {line.source:.90}"
+        f"{line}  {format_size(size)}{unit} ({size / total:.0%})  {line.source:.90}"
         for line, size in sorted(sizes.items(), key=lambda item: -item[1])
-        if size > seen * _SMALLEST_SHARE
+        if size > total * _SMALLEST_SHARE
     ]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -121,8 +120,13 @@ class StepLoop(CountingLoop):
         """With `judged` false, as after the test's own exception, only the figures are kept."""
         self._recorder.close()
         self.pause()
-        verdict = self._tracing.verdict or self._recorder.assess()
-        measurement = replace(verdict.measurement, steps=self.run.steps, phases=self._phases)
+        verdict = self._recorder.assess()
+        if earlier := self._tracing.verdict:
+            # Growth was judged before the traced steps; peaks are true up to the last one.
+            peaks = [each for each in verdict.findings if not each.from_growth]
+            verdict.findings = peaks + [each for each in earlier.findings if each.from_growth]
+        measurement = verdict.measurement
+        measurement.phases = self._phases
         self._test.end_loop(measurement, saw_epochs=self.run.epochs > 0)
         if judged and verdict.findings:
             for finding in verdict.findings:

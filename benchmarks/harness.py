@@ -1,0 +1,74 @@
+"""Runs pytest in a fresh process, and reads back how each test went."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+FOLDER = Path(__file__).parent
+# Only the plugins that a benchmark names are loaded, so that none slows another's run.
+ENVIRONMENT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
+TFMEM = ("-p", "pytest_tfmem.plugin")
+
+
+class Case(NamedTuple):
+    seconds: float
+    failure: str | None
+    properties: dict[str, str]
+
+
+def run_pytest(*arguments, env=None):
+    """The seconds that the whole process took, and its tests by name."""
+    with tempfile.TemporaryDirectory() as folder:
+        junit = Path(folder, "junit.xml")
+        command = [sys.executable, "-m", "pytest", "-c", os.devnull, "-p", "no:cacheprovider"]
+        command += [
+            f"--junitxml={junit}",
+            "-o",
+            "junit_duration_report=call",
+            "-o",
+            "junit_family=xunit1",
+        ]
+        started = time.perf_counter()
+        process = subprocess.run(
+            [*command, f"--rootdir={folder}", *map(str, arguments)],
+            env=os.environ | ENVIRONMENT | (env or {}),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        seconds = time.perf_counter() - started
+        if process.returncode not in (0, 1):
+            raise RuntimeError(process.stdout + process.stderr)
+        return seconds, {
+            each.get("name"): _case(each) for each in ElementTree.parse(junit).iter("testcase")
+        }
+
+
+def _case(element):
+    problems = [each for each in element if each.tag in ("failure", "error", "skipped")]
+    properties = {each.get("name"): each.get("value") for each in element.iter("property")}
+    return Case(
+        float(element.get("time")), problems[0].get("message") if problems else None, properties
+    )
+
+
+def print_table(header, rows):
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def print_recorded(file, header, *selection):
+    """Run a file of cases that each record one `row`, and print those."""
+    chosen = ("-k", " or ".join(selection)) if selection else ()
+    _, cases = run_pytest(*TFMEM, FOLDER / file, *chosen)
+    rows = [
+        [name.removeprefix("test_"), case.failure or case.properties["row"]]
+        for name, case in cases.items()
+    ]
+    print_table(header, rows)

@@ -1,0 +1,39 @@
+"""Installed outside the checkout, the plugin is found and has all its files."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import TESTS
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_install_from_a_git_url(run, pytester):
+    source, site = pytester.mkdir("source"), pytester.mkdir("site")
+    shutil.copytree(
+        TESTS.parent / "pytest_tfmem",
+        source / "pytest_tfmem",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(TESTS.parent / name, source)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "source"]):
+        subprocess.run(["git", *command], cwd=source, check=True, capture_output=True)
+    install = ["install", "--no-deps", "--target", site, f"git+{source.as_uri()}"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    shutil.rmtree(source)
+
+    assert (site / "pytest_tfmem" / "py.typed").exists()
+    run(
+        f"""
+        def test_it(tfmem):
+            import pytest_tfmem
+            assert pytest_tfmem.__file__.startswith({str(site)!r})
+            tfmem.steps(list)
+        """,
+        "--tfmem-html=report.html",
+        env={"PYTHONPATH": site},
+    ).assert_as_named()
+    assert "test_it" in (pytester.path / "report.html").read_text("utf-8")
