@@ -13,7 +13,6 @@ from typing import Any
 from pytest_tfmem.budget import Budget
 from pytest_tfmem.diagnosis import Case, diagnose_at_rest
 from pytest_tfmem.diagnosis.rising_lines import RisingLines
-from pytest_tfmem.diagnosis.user_code import first_users_line
 from pytest_tfmem.drivers.keras_watch import FOLLOWED_FIT, KerasWatch
 from pytest_tfmem.drivers.plan import Plan
 from pytest_tfmem.drivers.step_loop import StepLoop
@@ -24,6 +23,7 @@ from pytest_tfmem.probes.nvml import installed_cards
 from pytest_tfmem.probes.sampler import Sampler
 from pytest_tfmem.reports.message import failure_message
 from pytest_tfmem.result import HOST, STAND_IN, Diagnosis, Figures, Finding, Measurement, Result
+from pytest_tfmem.user_code import first_users_line
 from pytest_tfmem.verdict import judge, unchecked
 from pytest_tfmem.verdict.assessment import gpu_peak
 

@@ -5,6 +5,7 @@ Nothing here imports TensorFlow until it is called, and callers know that it is 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
@@ -206,3 +207,22 @@ def py_dataset_adapter(dataset: Any) -> Any:
     from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 
     return PyDatasetAdapter(dataset)
+
+
+@functools.cache
+def _file_filter() -> Any:
+    from tensorflow.python.util import tf_stack
+
+    return type(
+        "FileFilter",
+        (tf_stack.StackTraceFilter,),
+        {"get_filtered_filenames": lambda self: self.files},
+    )
+
+
+def hiding_frames(files: frozenset[str]) -> AbstractContextManager[None]:
+    """Leave these files out of the stack trace that TensorFlow keeps with each op."""
+    hiding = _file_filter()()
+    hiding.files = files
+    manager: AbstractContextManager[None] = hiding
+    return manager

@@ -70,6 +70,15 @@ def test_ops_traces_and_xla_calls():
     assert not tf_internals.parse_profile(b"").planes
 
 
+def test_hiding_frames():
+    with tf.Graph().as_default():
+        shown = tf.constant(1)
+        with tf_internals.hiding_frames(frozenset([__file__])):
+            hidden = tf.constant(1)
+    assert __file__ in [frame.filename for frame in shown.op.traceback]
+    assert __file__ not in [frame.filename for frame in hidden.op.traceback]
+
+
 def test_tapes():
     weight, kept = tf.Variable(1.0), tf_internals.py_function_tapes()
     with tf.GradientTape(persistent=True) as tape:

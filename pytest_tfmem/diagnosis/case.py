@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from pytest_tfmem.diagnosis.user_code import Line
 from pytest_tfmem.recording import Counter
 from pytest_tfmem.result import Diagnosis, Finding
+from pytest_tfmem.user_code import Line
 from pytest_tfmem.verdict.growth import Growth, Readings, longest_pause
 
 

@@ -11,11 +11,11 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from pytest_tfmem import tf_internals
-from pytest_tfmem.diagnosis.user_code import Line, array_type, frames, users_line
 from pytest_tfmem.probes.meter import keras_classes
 from pytest_tfmem.probes.tensorflow import tensor_bytes
 from pytest_tfmem.result import Diagnosis, Section
 from pytest_tfmem.units import format_size
+from pytest_tfmem.user_code import Line, array_type, frames, users_line
 
 
 class Kept(NamedTuple):

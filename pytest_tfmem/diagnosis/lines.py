@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_tfmem.diagnosis.case import Case, Witness
-from pytest_tfmem.diagnosis.user_code import PLUGIN_FOLDER, Line, first_users_line, rank_lines
 from pytest_tfmem.recording import CHILDREN, TENSOR_POOL
 from pytest_tfmem.result import HOST, Diagnosis, Section
 from pytest_tfmem.units import format_size
+from pytest_tfmem.user_code import PLUGIN_FOLDER, Line, first_users_line, rank_lines
 
 Stack = list[tuple[str, int]]  # innermost first
 

@@ -14,7 +14,6 @@ from pytest_tfmem import tf_internals
 from pytest_tfmem.diagnosis import xla_buffers
 from pytest_tfmem.diagnosis.case import Case, Witness
 from pytest_tfmem.diagnosis.kept_tensors import describe_op
-from pytest_tfmem.diagnosis.user_code import array_type
 from pytest_tfmem.patching import wrapped
 from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.probes.meter import keras_classes
@@ -22,6 +21,7 @@ from pytest_tfmem.probes.profile import SPAN_PREFIX, Block, Profile
 from pytest_tfmem.probes.tensorflow import resident_tensors, tensor_bytes
 from pytest_tfmem.result import HOST, Diagnosis, Section
 from pytest_tfmem.units import format_size
+from pytest_tfmem.user_code import array_type
 
 WEIGHTS, OPTIMIZER, ACTIVATIONS = "weights", "optimizer state", "activations"
 GRADIENTS, INPUT = "gradients", "input"

@@ -7,10 +7,10 @@ import threading
 from collections import Counter
 
 from pytest_tfmem.diagnosis.case import Witness
-from pytest_tfmem.diagnosis.user_code import Line, rank_lines, users_line
 from pytest_tfmem.probes.meter import Meter
 from pytest_tfmem.result import HOST, Diagnosis, Section
 from pytest_tfmem.units import MB
+from pytest_tfmem.user_code import Line, rank_lines, users_line
 
 
 class RisingLines:

@@ -13,10 +13,8 @@ from pytest_tfmem.verdict.assessment import FEWEST_STEPS, judged_readings
 _LOOK_EVERY = 1.1
 # Once a peak has failed the test, this long is spent on telling a peak from growth.
 _SECONDS_AFTER_BREACH = 2.0
-# Graphs are counted only after healthy code would have passed, the last time as the wait ends.
-_GRAPH_COUNTS_AT = tuple(
-    DEFAULT_MAX_TIME * stopping.EARLY_SHARE * share for share in (0.5, 0.75, 1)
-)
+# Counting graphs is slow, so it starts after healthy code would have passed, and is rare.
+_FIRST_GRAPH_COUNT, _COUNT_GRAPHS_EVERY = DEFAULT_MAX_TIME * stopping.EARLY_SHARE / 2, 1.42
 
 
 class Patience:
@@ -71,9 +69,9 @@ class Patience:
         return stopping.has_settled(readings, allowed, progress, budget)
 
     def _graphs_pile_up(self, progress: stopping.Progress) -> bool:
-        due = _GRAPH_COUNTS_AT[len(self._graph_ops) :]
-        if due and progress.seconds > due[0] and not self._budget.max_time:
-            ops = sum(backend.graph_ops() for backend in self._recorder.meter.backends)
-            self._graph_ops.append((progress.steps, ops))
-            return len(due) == 1 and stopping.are_piling_up(self._graph_ops)
-        return False
+        due = _FIRST_GRAPH_COUNT * _COUNT_GRAPHS_EVERY ** len(self._graph_ops)
+        if self._budget.max_time or progress.seconds < due:
+            return False
+        ops = sum(backend.graph_ops() for backend in self._recorder.meter.backends)
+        self._graph_ops.append((progress.steps, ops))
+        return stopping.are_piling_up(self._graph_ops)

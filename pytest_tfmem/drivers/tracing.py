@@ -6,10 +6,10 @@ import sys
 from collections.abc import Mapping
 
 from pytest_tfmem.diagnosis import Case, Investigation
-from pytest_tfmem.diagnosis.user_code import Line
 from pytest_tfmem.drivers.plan import Plan
 from pytest_tfmem.drivers.recorder import Recorder
 from pytest_tfmem.result import Diagnosis
+from pytest_tfmem.user_code import Line
 from pytest_tfmem.verdict.assessment import FEWEST_STEPS, Assessment
 from pytest_tfmem.verdict.growth import OUTLAST
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import psutil
 
-from pytest_tfmem.diagnosis.user_code import PLUGIN_FOLDER, Line, frames, is_users
 from pytest_tfmem.probes.children import descendants
+from pytest_tfmem.user_code import PLUGIN_FOLDER, Line, frames, is_users
 
 # Pools that wake up to poll use a few hundredths of a core; real work uses more.
 IDLE_SHARE = 0.05

@@ -7,7 +7,7 @@ import signal
 import threading
 from types import FrameType
 
-from pytest_tfmem.diagnosis.user_code import PLUGIN_FOLDER, frames, is_users
+from pytest_tfmem.user_code import PLUGIN_FOLDER, frames, is_users
 
 # Not SIGALRM, which pytest-timeout uses. Windows has neither of these.
 _SIGNAL = signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else getattr(signal, "SIGUSR2", None)

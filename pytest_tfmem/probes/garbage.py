@@ -58,6 +58,6 @@ heap = _Heap()
 def instances_of(*kinds: type) -> list[Any]:
     """Those among the objects that are not frozen, which are the running test's."""
     objects = gc.get_objects()
-    # By type, since `isinstance` would wake every lazy module and proxy.
-    wanted = {kind for kind in set(map(type, objects)) if issubclass(kind, kinds)}
+    # `isinstance` would wake every lazy module and proxy, and `issubclass` fill the ABC caches.
+    wanted = {kind for kind in set(map(type, objects)) if not set(kinds).isdisjoint(kind.__mro__)}
     return [each for each in objects if type(each) in wanted]

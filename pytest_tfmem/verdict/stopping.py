@@ -27,7 +27,7 @@ _FEWEST_STEPS_TO_GIVE_UP = 12
 # Ten times the longest warm-up seen, and twice the 10,000 entries that buffers often have.
 _AMPLE_STEPS = 20_000
 # Code that means to trace many shapes stops after some dozens, or at least slows down.
-_AMPLE_TRACES, _NO_SLOWER = 200, 0.9
+_AMPLE_TRACES, _NO_SLOWER = 300, 0.9
 # Either of those ends the wait after this share of the default `max_time`.
 EARLY_SHARE = 1 / 4
 # The plugin does not fill the machine to see whether growth stops.
@@ -91,10 +91,10 @@ def reason_to_give_up(
 
 
 def are_piling_up(graph_ops: Sequence[tuple[int, int]]) -> bool:
-    """Whether graphs grow with every step, unabated. Takes three pairs of step and op count."""
+    """Whether graphs grow with every step, unabated. Takes pairs of step and op count."""
     rates = [(b - a) / (end - start) for (start, a), (end, b) in pairwise(graph_ops)]
-    steps = graph_ops[-1][0] - graph_ops[0][0]
-    return steps >= _AMPLE_TRACES and rates[0] >= 1 and rates[-1] >= rates[0] * _NO_SLOWER
+    ample = len(rates) >= 2 and graph_ops[-1][0] >= _AMPLE_TRACES
+    return ample and rates[0] >= 1 and rates[-1] >= rates[0] * _NO_SLOWER
 
 
 def _quiet_steps(step_seconds: float) -> float:

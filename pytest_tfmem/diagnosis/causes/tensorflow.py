@@ -13,11 +13,11 @@ import tensorflow as tf
 
 from pytest_tfmem import tf_internals
 from pytest_tfmem.diagnosis.causes.evidence import Evidence, Retrace
-from pytest_tfmem.diagnosis.user_code import is_users
 from pytest_tfmem.patching import wrapped
 from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.probes.meter import keras_classes
 from pytest_tfmem.probes.profile import Profile
+from pytest_tfmem.user_code import is_users
 
 # The names under which XLA's compiler passes appear in a profile.
 _XLA_COMPILING = re.compile(r"HLO pass|\(a_inference_|XlaCompiler|algsimp")

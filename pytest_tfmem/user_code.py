@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from pytest_tfmem.units import format_size
 
-PLUGIN_FOLDER = str(Path(__file__).parent.parent) + os.sep
+PLUGIN_FOLDER = str(Path(__file__).parent) + os.sep
 _NOT_THE_USERS = (
     PLUGIN_FOLDER,
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "scripts")),
