@@ -91,7 +91,9 @@ def run_tool(tool, workloads):
         | ({"PYTHONMALLOC": "malloc", "PYTHONUNBUFFERED": "1"} if tool == "psleak" else {})
     )
     printed = subprocess.check_output(
-        [sys.executable, "-m", "benchmarks.peers", tool, *workloads], env=env
+        [sys.executable, "-m", "benchmarks.peers", tool, *workloads],
+        env=env,
+        stderr=subprocess.DEVNULL,
     )
     return {name: Verdict(*each) for name, each in json.loads(printed).items()}
 

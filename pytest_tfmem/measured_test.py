@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -231,6 +232,11 @@ class MeasuredTest:
         by_default = self.budget.enforced_leak(plugin_chose_steps=False) and not self.budget.leak
         if stepped and self.result.measured.leak is None and by_default:
             self.result.notes.append("growth was not judged: too few steps ran")
+        if any(
+            (each.leak or 0) > (each.allowed_leak or math.inf) and not each.growing
+            for each in stepped
+        ):
+            self.result.notes.append("growth was over its budget, but too few steps ran to be sure")
         return CannotMeasure(reason) if reason else None
 
     def _fastest_growing(self) -> Measurement | None:

@@ -15,6 +15,9 @@ Readings = Mapping[Counter, Series]
 
 # Healthy steps leave a counter steady to about 13 KB, as free lists and small caches fill.
 NOISE_FLOOR = 32 * KB
+# For its first dozen steps, healthy code keeps up to this much in all, as the interpreter
+# specialises it and each thread's caches fill. In a short run that looks like a rate.
+_LATE_WARMUP = 128 * KB
 # Shares of the run in which growth is looked for: the second half, and failing that nearly
 # all of it, which a leak needs that comes only now and then.
 _JUDGED_SHARES = (1 / 2, 7 / 8)
@@ -54,7 +57,8 @@ def steady_growth(readings: Readings) -> dict[str, Growth]:
         if trend.least > 0:
             total = growth[counter.place]
             total.rate += trend.rate
-            total.error += trend.error
+            doubt = 0 if total.by_counter else _LATE_WARMUP / readings[counter].span
+            total.error += trend.error + doubt
             total.by_counter[counter] = trend.rate
     return growth
 
