@@ -1,7 +1,6 @@
 """A measured step against a bare one, through each driver."""
 
 import gc
-import statistics
 import time
 import types
 
@@ -16,7 +15,7 @@ from pytest_tfmem.guard.guard import Guard
 from pytest_tfmem.measured_test import MeasuredTest
 from pytest_tfmem.units import format_size
 
-# Bare and measured runs alternate, so that a change in the machine's speed meets both.
+# Bare and measured runs alternate, and the best of each counts: noise only ever adds time.
 ROUNDS, SECONDS_PER_ROUND = 5, 1.5
 
 
@@ -52,8 +51,8 @@ def compare(record_property):
             ]
             for _ in range(ROUNDS)
         ]
-        bare = statistics.median(bare for bare, _ in pairs)
-        ratio = statistics.median(measured / bare for bare, measured in pairs)
+        bare, measured = map(min, zip(*pairs, strict=True))
+        ratio = measured / bare
         record_property(
             "row", f"{steps:,} | {bare * 1e3:.3g} ms | {ratio:.3f} | {(ratio - 1) * bare * 1e6:.1f}"
         )

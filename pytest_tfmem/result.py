@@ -70,7 +70,7 @@ class Phase:
     name: str
     start: float
     end: float
-    host_peak: int
+    host_peak: int | None
 
 
 @dataclass

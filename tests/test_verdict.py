@@ -23,6 +23,7 @@ def simulate(counters, *, steps=None, step_seconds=0.005, budget=None):
         values = counters(run.steps)
         values = values if isinstance(values, dict) else {HEAP: values}
         recording.add(run.steps, {key: int(each) for key, each in values.items()}, {}, {})
+        pacer.saw(values)
         progress = stopping.Progress(run.steps, step_seconds, run.steps * step_seconds)
         if run.steps == steps or (
             not steps and stopping.reason_to_give_up(progress, 0, 10**12, budget)
@@ -36,7 +37,7 @@ def simulate(counters, *, steps=None, step_seconds=0.005, budget=None):
                 break
         expected = steps or max(run.steps, stopping.shortest_run(step_seconds))
         run.steps = min(
-            run.steps + pacer.gap(run.steps, expected, step_seconds, 0.002), steps or 10**9
+            run.steps + pacer.gap(run.steps, expected, step_seconds, 0.02), steps or 10**9
         )
     return assess(recording, run, {"host": 0}, budget)
 

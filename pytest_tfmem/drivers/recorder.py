@@ -33,6 +33,7 @@ class Recorder:
     def read(self) -> None:
         levels = self.meter.poll()
         counters = self._reader.read()
+        self._pacer.saw(counters)
         peaks = {place: self._recent_peaks.pop(place, level) for place, level in levels.items()}
         self.recording.add(self.run.steps, counters, levels, peaks)
         self.level = sum(levels.values())

@@ -24,7 +24,7 @@ _STEPS_TRACED_IN_RUNAWAY = 3
 # In case the steps slow down, a reading is due after this many times the expected wait.
 _OVERDUE, _SOONEST_OVERDUE_SECONDS = 4, 0.25
 # Plenty for a chart.
-_MOST_PHASES = 400
+_MOST_PHASES = 60
 
 
 class CountingLoop:
@@ -103,18 +103,19 @@ class StepLoop(CountingLoop):
 
     @contextmanager
     def phase(self, name: str, share: tuple[float, float]) -> Iterator[None]:
-        self._test.position.phase = name
-        self._meter.poll()
-        peaks = self._meter.open_peaks()
-        try:
+        self._position.phase = name
+        if len(self._phases) >= _MOST_PHASES:
             yield
-        finally:
-            self._meter.poll()
-            self._meter.close_peaks(peaks)
-        self._test.position.phase = None
-        if len(self._phases) < _MOST_PHASES and HOST in peaks:
+        else:
+            peaks = self._meter.open_peaks()
+            try:
+                yield
+                self._meter.poll()
+            finally:
+                self._meter.close_peaks(peaks)
             start, end = (self.run.steps + part for part in share)
-            self._phases.append(Phase(name, start, end, peaks[HOST]))
+            self._phases.append(Phase(name, start, end, peaks.get(HOST)))
+        self._position.phase = None
 
     def close(self, *, judged: bool) -> Measurement:
         """With `judged` false, as after the test's own exception, only the figures are kept."""

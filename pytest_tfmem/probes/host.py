@@ -25,16 +25,17 @@ class _KernelPeak:
     """Resident memory and its exact peak, less the pages of files, which can be dropped."""
 
     def __init__(self) -> None:
-        self._file_pages_at_reset = 0
+        self._file_pages = self._file_pages_at_reset = 0
 
     def read(self) -> Gauge:
-        sizes = procfs.own_sizes()
-        file_pages = max(sizes[b"RssFile"], self._file_pages_at_reset)
-        return Gauge(sizes[b"RssAnon"] + sizes[b"RssShmem"], sizes[b"VmHWM"] - file_pages)
+        status = procfs.own_status()
+        self._file_pages = status.file_pages
+        file_pages = max(status.file_pages, self._file_pages_at_reset)
+        return Gauge(status.anonymous + status.shared, status.peak_resident - file_pages)
 
     def reset(self) -> None:
         procfs.reset_own_peak()
-        self._file_pages_at_reset = procfs.own_sizes()[b"RssFile"]
+        self._file_pages_at_reset = self._file_pages
 
 
 def _read_portably() -> Gauge:
@@ -94,10 +95,10 @@ class HostProbe(Probe):
         if heap:
             counters[HEAP] = heap.live
         if procfs.is_usable():
-            sizes = procfs.own_sizes()
-            counters |= {SHARED: sizes[b"RssShmem"], RESIDENT: sizes[b"RssAnon"]}
+            status = procfs.own_status()
+            counters |= {SHARED: status.shared, RESIDENT: status.anonymous}
             if heap and heap.mapped is not None:
-                counters[MAPPED] = sizes[b"VmData"] - heap.mapped - (python.mapped or 0)
+                counters[MAPPED] = status.private_mappings - heap.mapped - (python.mapped or 0)
         elif not heap:
             counters[RESIDENT] = resident_memory().peek(self).now
         return counters

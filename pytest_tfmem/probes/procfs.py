@@ -3,9 +3,23 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
+from typing import NamedTuple
 
 _KILOBYTES = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
+_STATUS = re.compile(
+    rb"VmHWM:\s*(\d+).*?RssAnon:\s*(\d+).*?RssFile:\s*(\d+).*?RssShmem:\s*(\d+).*?VmData:\s*(\d+)",
+    re.DOTALL,
+)
+
+
+class Status(NamedTuple):
+    peak_resident: int
+    anonymous: int
+    file_pages: int
+    shared: int
+    private_mappings: int
 
 
 def read(path: str) -> bytes:
@@ -14,17 +28,25 @@ def read(path: str) -> bytes:
 
 
 def sizes(path: str) -> dict[bytes, int]:
-    """The fields of a `status` or `smaps_rollup` file that are sizes, in bytes."""
+    """The fields of a `smaps_rollup` file, in bytes."""
     return {name: int(value) * 1024 for name, value in _KILOBYTES.findall(read(path))}
 
 
-def own_sizes() -> dict[bytes, int]:
-    return sizes("/proc/self/status")
+@functools.cache
+def _own_file(name: str, flags: int, pid: int) -> int:
+    """Kept open, since opening costs more than reading. A fork, with its new pid, opens its own."""
+    return os.open(f"/proc/self/{name}", flags)
+
+
+def own_status() -> Status:
+    text = os.pread(_own_file("status", os.O_RDONLY, os.getpid()), 65536, 0)
+    if not (match := _STATUS.search(text)):
+        raise OSError("/proc/self/status lacks a field")
+    return Status(*(int(kilobytes) * 1024 for kilobytes in match.groups()))
 
 
 def reset_own_peak() -> None:
-    with open("/proc/self/clear_refs", "wb", buffering=0) as file:
-        file.write(b"5")
+    os.write(_own_file("clear_refs", os.O_WRONLY, os.getpid()), b"5")
 
 
 @functools.cache
@@ -32,6 +54,7 @@ def is_usable() -> bool:
     """False on other systems, and in sandboxes that only imitate Linux."""
     try:
         reset_own_peak()
-        return b"RssAnon" in own_sizes()
+        own_status()
     except OSError:
         return False
+    return True

@@ -135,7 +135,8 @@ class TensorFlowProbe(Backend):
         allocators = _runtime.allocators()
         if not allocators:
             return {}
-        if tf_internals.initialised_context() and tf.executing_eagerly():
+        may_lag = allocators.gpus or not tf.config.experimental.get_synchronous_execution()
+        if may_lag and tf_internals.initialised_context() and tf.executing_eagerly():
             tf.test.experimental.sync_devices()
         return {
             TENSOR_POOL if place == _CPU else Counter(place, "TensorFlow's allocator"): (

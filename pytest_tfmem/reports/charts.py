@@ -13,7 +13,6 @@ Figure = dict[str, Any]
 # About one for every three pixels.
 _MOST_POINTS = 200
 _MOST_MEASUREMENTS = 8
-_MOST_PHASES = 60
 _BLUE, _RED, _ORANGE, _GREEN, _GREY = "#3b82f6", "#ef4444", "#f59e0b", "#10b981", "#8b949e"
 _PHASE_COLOURS = {"fit": _BLUE, "evaluate": _GREEN, "between": _GREY}
 
@@ -43,7 +42,7 @@ def _over_steps(result: Result, run: Measurement, track: Track) -> Figure:
         )
         bands.append(_band("warm-up", 0, run.warmup, _GREY, 1, legend=True))
     named: set[str] = set()
-    for phase in run.phases[:_MOST_PHASES]:
+    for phase in run.phases:
         colour = _PHASE_COLOURS[phase.name]
         bands.append(
             _band(phase.name, phase.start, phase.end, colour, 0.06, legend=phase.name not in named)

@@ -152,7 +152,9 @@ def _plateau(series: Series, rate: float) -> Trend | None:
     for share in _PLATEAU_SHARES:
         ending = series.last(series.steps[-1] * share)
         trend = fit_trend(ending)
-        if trend.most < _STANDSTILL * rate and not _has_paused(series, rate, ending.span):
+        # Too few readings for a tight line may still all lie in a narrow band.
+        at_most = min(trend.most, (max(ending.values) - min(ending.values)) / ending.span)
+        if at_most < _STANDSTILL * rate and not _has_paused(series, rate, ending.span):
             return trend if trend.rate * ending.span > NOISE_FLOOR else Trend()
     return None
 

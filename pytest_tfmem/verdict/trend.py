@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 # A line and the scatter around it cannot be told from fewer.
@@ -71,15 +71,16 @@ def fit_trend(series: Series, *, without_jumps: bool = False) -> Trend:
 
 def _edges(series: Series) -> list[list[Point]]:
     readings = list(zip(series.values, series.steps, strict=True))
-    count = min(_WINDOWS, len(readings))
-    if count == len(readings):
+    first, width = series.steps[0], (series.span + 1) / _WINDOWS
+    windows = [
+        list(each) for _, each in groupby(readings, lambda reading: (reading[1] - first) // width)
+    ]
+    if len(readings) <= _WINDOWS or len(windows) < FEWEST_READINGS:
         return [[(step, value) for value, step in readings]]
-    bounds = [round(len(readings) * index / count) for index in range(count + 1)]
     lower: list[Point] = []
     middle: list[Point] = []
     upper: list[Point] = []
-    for start, end in pairwise(bounds):
-        window = readings[start:end]
+    for window in windows:
         # Of equal values, the last is on the lower edge of a rising staircase.
         value, step = min(window, key=lambda reading: (reading[0], -reading[1]))
         lower.append((step, value))
