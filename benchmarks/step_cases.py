@@ -16,7 +16,7 @@ from pytest_tfmem.measured_test import MeasuredTest
 from pytest_tfmem.units import format_size
 
 # Bare and measured runs alternate, and the best of each counts: noise only ever adds time.
-ROUNDS, SECONDS_PER_ROUND = 5, 1.5
+ROUNDS, SECONDS_PER_ROUND = 4, 1.5
 
 
 def timed(run, *, measured):
@@ -139,7 +139,7 @@ def test_own_memory_over_a_million_steps(tfmem, record_property):
 
 @pytest.mark.parametrize("seconds", [1.5, 15])
 def test_in_a_fragmented_heap_of_3_gb(compare, seconds, monkeypatch):
-    monkeypatch.setitem(globals(), "ROUNDS", 5 if seconds < 5 else 1)
+    monkeypatch.setitem(globals(), "ROUNDS", 1)
     rng = np.random.default_rng(0)
     blocks = [b"x" * int(size) for size in rng.integers(600, 9000, 700_000)]
     del blocks[::2]

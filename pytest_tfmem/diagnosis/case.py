@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pytest_tfmem.recording import Counter
 from pytest_tfmem.result import Diagnosis, Finding
 from pytest_tfmem.user_code import Line
-from pytest_tfmem.verdict.growth import Growth, Readings, longest_pause
+from pytest_tfmem.verdict.growth import Growth, Readings, longest_pause, rates_of
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Case:
 
     @property
     def rates(self) -> dict[Counter, float]:
-        return {key: rate for each in self.growth.values() for key, rate in each.by_counter.items()}
+        return rates_of(self.growth)
 
     @property
     def is_growth(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from time import perf_counter
 
 from pytest_tfmem.budget import Budget
@@ -13,7 +14,7 @@ from pytest_tfmem.verdict import stopping
 from pytest_tfmem.verdict.assessment import Assessment, Run, assess
 
 # A followed loop may end at any time, so it is read as if it were this share done.
-_ASSUMED_DONE = 1 / 4
+_ASSUMED_DONE = 1 / 2
 
 
 class Recorder:
@@ -57,7 +58,7 @@ class Recorder:
         if run.plugin_chose_steps:
             expected = max(done, stopping.shortest_run(self.step_seconds))
         elif self._plan.follows:
-            expected = min(planned or done, done / _ASSUMED_DONE)
+            expected = min(planned or math.inf, done / _ASSUMED_DONE)
         else:
             expected = (planned or done) - start
         return self._pacer.gap(done, expected, self.step_seconds, cost)

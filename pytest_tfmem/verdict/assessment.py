@@ -8,15 +8,12 @@ from dataclasses import dataclass, field
 from pytest_tfmem.budget import Budget
 from pytest_tfmem.recording import TENSOR_POOL, Recording
 from pytest_tfmem.result import HOST, STAND_IN, Finding, Measurement, Track
-from pytest_tfmem.units import KB
 from pytest_tfmem.verdict import growth, judge
 from pytest_tfmem.verdict.growth import Growth, Readings
 from pytest_tfmem.verdict.trend import FEWEST_READINGS
 
 # The first step traces and allocates; a trend needs its readings after that.
 FEWEST_STEPS = FEWEST_READINGS + 1
-# A counter this close to its final level has finished warming up.
-_WARM_SLACK = 256 * KB
 
 
 @dataclass
@@ -79,7 +76,7 @@ def assess(
         leak=max((each.rate for each in by_place.values()), default=None),
         usual_leak=usual,
         growing=any(each.least > usual for each in by_place.values()),
-        warmup=growth.find_warmup(readings, by_place, _WARM_SLACK) if readings else None,
+        warmup=growth.find_warmup(readings, growth.rates_of(by_place)) if readings else None,
         stand_in=STAND_IN in peaks,
         read_at=recording.steps,
     )

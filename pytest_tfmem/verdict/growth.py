@@ -18,6 +18,8 @@ NOISE_FLOOR = 32 * KB
 # For its first dozen steps, healthy code keeps up to this much in all, as the interpreter
 # specialises it and each thread's caches fill. In a short run that looks like a rate.
 _LATE_WARMUP = 128 * KB
+# A counter this close to its final level has finished warming up.
+_WARM_SLACK = 256 * KB
 # Shares of the run in which growth is looked for: the second half, and failing that nearly
 # all of it, which a leak needs that comes only now and then.
 _JUDGED_SHARES = (1 / 2, 7 / 8)
@@ -53,13 +55,18 @@ def collect(
 def steady_growth(readings: Readings) -> dict[str, Growth]:
     """By place. Only growth that stands out from the noise, and has not stopped, counts."""
     growth = {counter.place: Growth() for counter in readings}
-    for counter, trend in _trends(readings, steady_trend).items():
-        if trend.least > 0:
-            total = growth[counter.place]
-            total.rate += trend.rate
-            doubt = 0 if total.by_counter else _LATE_WARMUP / readings[counter].span
-            total.error += trend.error + doubt
-            total.by_counter[counter] = trend.rate
+    trends = {key: each for key, each in _trends(readings, steady_trend).items() if each.least > 0}
+    warmup = find_warmup(readings, {key: trend.rate for key, trend in trends.items()})
+    for counter, trend in trends.items():
+        series = readings[counter]
+        # A buffer's objects stop with its contents, though they may be too small to show it.
+        late = warmup > series.steps[-1] / 2
+        if late and trend.rate * (series.steps[-1] - warmup) < _LATE_WARMUP:
+            continue
+        total = growth[counter.place]
+        total.rate += trend.rate
+        total.error += trend.error + (0 if total.by_counter else _LATE_WARMUP / series.span)
+        total.by_counter[counter] = trend.rate
     return growth
 
 
@@ -88,17 +95,20 @@ def steady_trend(series: Series) -> Trend:
     return Trend()
 
 
-def find_warmup(readings: Readings, growth: Mapping[str, Growth], slack: float) -> int:
-    """The step from which each counter stays within `slack` bytes of its steady trend."""
+def rates_of(growth: Mapping[str, Growth]) -> dict[Counter, float]:
+    return {key: rate for each in growth.values() for key, rate in each.by_counter.items()}
+
+
+def find_warmup(readings: Readings, rates: Mapping[Counter, float]) -> int:
+    """The step from which each counter stays close to its steady trend."""
     warmup = 0
     for counter, series in readings.items():
-        rates = growth[counter.place].by_counter
         # A growing pool takes its memory from the heap in jumps, to the end.
         if counter in (MAPPED, RESIDENT) or (counter == HEAP and TENSOR_POOL in rates):
             continue
         rate = rates.get(counter, 0)
         levelled = [value - rate * step for step, value in zip(*series, strict=True)]
-        settled_level = min(levelled[-FEWEST_READINGS:]) - max(slack, rate * series.span / 10)
+        settled_level = min(levelled[-FEWEST_READINGS:]) - max(_WARM_SLACK, rate * series.span / 10)
         first = next(index for index, level in enumerate(levelled) if level >= settled_level)
         warmup = max(warmup, series.steps[first])
     return warmup
