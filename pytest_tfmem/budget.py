@@ -20,8 +20,6 @@ LEAK_PER_FIT = 64 * KB
 DEFAULT_MAX_TIME = 30.0
 DEFAULT_TOLERANCE = Tolerance(share=0.1)
 
-NoGpuMode = Literal["stand-in", "skip", "fail"]
-
 
 @dataclass(frozen=True)
 class Budget:
@@ -36,7 +34,7 @@ class Budget:
     timeout: float | None = None
     isolate: bool | Literal["spawn"] = False
     tolerance: Tolerance = DEFAULT_TOLERANCE
-    no_gpu: NoGpuMode | None = None  # None unless the user chose
+    no_gpu: str | None = None  # "stand-in", "skip" or "fail"; None unless the user chose
 
     def usual_leak(self, fits_per_step: float, steps_per_epoch: float | None) -> float:
         """Bytes per step that pass for healthy, whether or not they are enforced."""
@@ -83,7 +81,7 @@ def read_argument(source: str, value: object, parse: Callable[[object], T]) -> T
 
 
 def read_budget(
-    arguments: Mapping[str, object], defaults: Mapping[str, object], no_gpu: NoGpuMode | None = None
+    arguments: Mapping[str, object], defaults: Mapping[str, object], no_gpu: str | None = None
 ) -> Budget:
     """The budget for a marker's `arguments`, over the ini's `defaults`. `None` unsets a value."""
     for name in arguments.keys() - PARSERS.keys():

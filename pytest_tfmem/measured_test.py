@@ -2,56 +2,29 @@
 
 from __future__ import annotations
 
-import math
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from time import perf_counter
 from traceback import walk_tb
 from typing import Any
 
+from pytest_tfmem.breaches import Breaches
 from pytest_tfmem.budget import Budget
-from pytest_tfmem.diagnosis import Case, diagnose_at_rest
+from pytest_tfmem.diagnosis import Case
 from pytest_tfmem.diagnosis.rising_lines import RisingLines
 from pytest_tfmem.drivers.keras_watch import FOLLOWED_FIT, KerasWatch
 from pytest_tfmem.drivers.plan import Plan
 from pytest_tfmem.drivers.step_loop import StepLoop
 from pytest_tfmem.errors import BudgetExceeded, CannotMeasure
-from pytest_tfmem.probes.machine import free_memory
+from pytest_tfmem.guard.position import Position
 from pytest_tfmem.probes.meter import Meter
 from pytest_tfmem.probes.nvml import installed_cards
 from pytest_tfmem.probes.sampler import Sampler
-from pytest_tfmem.reports.message import failure_message
-from pytest_tfmem.result import HOST, STAND_IN, Diagnosis, Figures, Finding, Measurement, Result
+from pytest_tfmem.result import HOST, STAND_IN, Figures, Finding, Measurement, Result
 from pytest_tfmem.user_code import first_users_line
 from pytest_tfmem.verdict import judge, unchecked
 from pytest_tfmem.verdict.assessment import gpu_peak
-
-
-@dataclass
-class Position:
-    """Where the test is. Written by its own thread, read by the guard's."""
-
-    began: float  # the present step, or the stretch outside any step
-    step: int | None = None
-    phase: str | None = None
-    stopped_for: Finding | None = None  # set by the guard, until the test has raised it
-    stop_requested: bool = False  # the step loop may end the test in its own time
-
-    def begin_step(self, step: int) -> float:
-        self.step = step
-        self.began = now = time.perf_counter()
-        return now
-
-    def end_steps(self) -> None:
-        self.step = self.phase = None
-        self.began = time.perf_counter()
-
-    def describe(self) -> str:
-        if self.step is None:
-            return "the test"
-        return f"{self.phase} of cycle {self.step}" if self.phase else f"step {self.step:,}"
 
 
 class MeasuredTest:
@@ -64,7 +37,7 @@ class MeasuredTest:
         *,
         enforced: bool = True,
         held_by_fixtures: Mapping[str, int] | None = None,
-        quiet_capture: Callable[[], AbstractContextManager[None]] = nullcontext,
+        quiet_capture: Callable[[Meter], AbstractContextManager[object]] = nullcontext,
         verbosity: int = 0,
     ) -> None:
         self.budget = budget
@@ -77,9 +50,8 @@ class MeasuredTest:
         self.sampler = Sampler()
         self.rising_lines = RisingLines(self.meter)
         self.loop: StepLoop | None = None
-        self._verbosity = verbosity
+        self.breaches = Breaches(self.result, self.meter, budget, verbosity)
         self._reserved_for: str | None = None
-        self._pending: list[Finding] = []
         self._saw_epochs = False
 
     def __enter__(self) -> MeasuredTest:
@@ -95,7 +67,7 @@ class MeasuredTest:
             undo.enter_context(self.sampler)
             undo.callback(self._close_loop, judged=False)
             self._undo = undo.pop_all()
-        self._started = time.perf_counter()
+        self._started = perf_counter()
         self.position = Position(self._started)
         return self
 
@@ -133,47 +105,25 @@ class MeasuredTest:
 
             certain = certain_buffers(dataset, steps, above=self.budget.host)
             if findings := judge.judge_buffers(certain, self.budget):
-                self.breach(Case(findings, subjects=[dataset]))
+                self.breaches.add(Case(findings, subjects=[dataset]))
                 self.raise_pending()
-
-    def breach(self, case: Case, diagnosis: Diagnosis | None = None) -> None:
-        """Note findings, to be raised by `raise_pending`."""
-        levels = self.meter.poll()
-        for finding in case.findings:
-            finding.details += self._context_of(finding, case, levels.get(finding.place, 0))
-        self._pending += case.findings
-        self.result.findings += case.findings
-        if diagnosis is None and self.result.diagnosis is None:
-            with self.meter.excluded():
-                diagnosis = diagnose_at_rest(case)
-        self.result.diagnosis = diagnosis or self.result.diagnosis
-
-    def raise_pending(self) -> None:
-        __tracebackhide__ = True
-        if failure := self.take_failure():
-            raise failure from None
 
     def take_failure(self) -> BudgetExceeded | None:
         """The findings that have not been raised yet, as an exception."""
         if stop := self.position.stopped_for:
             self.position.stopped_for, self.position.stop_requested = None, False
             self.fail_with(stop)
-        findings, self._pending = self._pending, []
-        return self.failure(findings) if findings else None
+        return self.breaches.take()
 
-    def failure(self, findings: list[Finding]) -> BudgetExceeded:
-        return BudgetExceeded(failure_message(findings, self.result.diagnosis, self._verbosity))
+    def raise_pending(self) -> None:
+        __tracebackhide__ = True
+        if failure := self.take_failure():
+            raise failure from None
 
     def fail_with(self, finding: Finding) -> None:
-        """Put a finding that ended the test, such as a hang, ahead of any others."""
+        """For a finding that ended the test, such as a hang."""
         self._close_loop(judged=False)
-        self.meter.poll()
-        earlier = [each for each in self._pending if each.budget != finding.budget]
-        self.result.findings = [each for each in self.result.findings if each not in self._pending]
-        self._pending = []
-        self.breach(Case([finding], rising_lines=self.rising_lines.rises))
-        self._pending += earlier
-        self.result.findings += earlier
+        self.breaches.lead_with(Case([finding], rising_lines=self.rising_lines.rises))
 
     def out_of_memory(self, error: BaseException) -> Finding | None:
         if not any(backend.ran_out_of_memory(error) for backend in self.meter.backends):
@@ -193,12 +143,14 @@ class MeasuredTest:
         self.result.cards = self.meter.nvml.cards()
         self.result.environment = self.meter.describe_environment(self.result.cards)
         self.result.notes += self.meter.notes()
+        if self.sampler.error:
+            self.result.notes.append(f"a background reading failed: {self.sampler.error!r:.100}")
         if not passed:
             return
-        reported = {each.place for each in self.result.findings if each.budget != "leak"}
+        reported = self.breaches.places_at_peak()
         peaks = {place: peak for place, peak in self.meter.peaks.items() if place not in reported}
         if findings := judge.judge_peaks(peaks, self.budget, sampled=self.result.sampled):
-            self.breach(Case(findings, rising_lines=self.rising_lines.rises))
+            self.breaches.add(Case(findings, rising_lines=self.rising_lines.rises))
 
     def figures(self) -> Figures:
         """So far. Safe to call from the sampler's thread."""
@@ -213,13 +165,10 @@ class MeasuredTest:
         result.allowed.leak = fastest.allowed_leak if fastest else None
         result.stand_in = STAND_IN in self.meter.peaks
         result.sampled = self.meter.host.sampled
-        result.seconds = time.perf_counter() - self._started
+        result.seconds = perf_counter() - self._started
 
     def lacks_gpu(self) -> bool:
-        backends = self.meter.backends
-        return not any(each.gpus() for each in backends) or any(
-            each.dead_counters() for each in backends
-        )
+        return not self.meter.gpus() or bool(self.meter.dead_counters())
 
     def unchecked_budget(self) -> CannotMeasure | None:
         """Why a declared budget could not be checked, if one could not."""
@@ -228,15 +177,9 @@ class MeasuredTest:
             reason = reason or unchecked.unchecked_gpu(
                 self.budget, self.meter.peaks, self._devices()
             )
-        stepped = [each for each in self.result.measurements if not each.projections]
-        by_default = self.budget.enforced_leak(plugin_chose_steps=False) and not self.budget.leak
-        if stepped and self.result.measured.leak is None and by_default:
-            self.result.notes.append("growth was not judged: too few steps ran")
-        if any(
-            (each.leak or 0) > (each.allowed_leak or math.inf) and not each.growing
-            for each in stepped
-        ):
-            self.result.notes.append("growth was over its budget, but too few steps ran to be sure")
+        self.result.notes += unchecked.doubts(self.budget, self.result.measurements)
+        if self.result.measurements and (dead := self.meter.dead_counters()):
+            self.result.notes.append(f"growth on {', '.join(dead)} is unknown: it keeps no count")
         return CannotMeasure(reason) if reason else None
 
     def _fastest_growing(self) -> Measurement | None:
@@ -244,13 +187,12 @@ class MeasuredTest:
         return max(judged, key=lambda each: each.leak or 0, default=None)
 
     def _devices(self) -> unchecked.Devices:
-        backends = self.meter.backends
-        has_gpu = any(each.gpus() for each in backends)
+        has_gpu = bool(self.meter.gpus())
         hidden = os.getenv("CUDA_VISIBLE_DEVICES") in ("", "-1")
         return unchecked.Devices(
             has_framework=bool(self.result.measured.gpu),
             has_gpu=has_gpu,
-            dead_counters=[place for each in backends for place in each.dead_counters()],
+            dead_counters=self.meter.dead_counters(),
             unused_cards=[] if has_gpu or hidden else installed_cards(),
             children_ran=self.meter.host.children.ran,
         )
@@ -265,21 +207,3 @@ class MeasuredTest:
     def _close_loop(self, *, judged: bool) -> None:
         if self.loop:
             self.loop.close(judged=judged)
-
-    def _context_of(self, finding: Finding, case: Case, level: int) -> list[str]:
-        lines = []
-        place = finding.place
-        card = next((each for each in self.meter.nvml.cards() if each.place == place), None)
-        if card and card.name:
-            lines.append(judge.describe_card(card))
-        if place == HOST:
-            lines += [f"Child {each}." for each in self.meter.host.children.largest()]
-        if (growth := case.growth.get(place)) and growth.least > 0:
-            room = free_memory()
-            free, name = (room.free, room.name) if place == HOST else (None, "the card")
-            if card and card.total:
-                free = card.total - level
-            limit = judge.limit_of(self.budget, place)
-            if finding.from_growth or case.is_growth:
-                lines.append(judge.describe_outlook(growth.rate, level, limit, free, name))
-        return [line for line in lines if line]

@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -73,7 +73,11 @@ class _ImportWatcher:
 
         def execute(module: ModuleType) -> None:
             del loader.exec_module
-            with self._around():
+            with ExitStack() as stack:
+                # Outermost first: a fixture's meter may be running inside a test's.
+                for watcher in reversed(sys.meta_path):
+                    if isinstance(watcher, _ImportWatcher):
+                        stack.enter_context(watcher._around())
                 loader.exec_module(module)
 
         loader.exec_module = execute

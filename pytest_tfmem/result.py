@@ -70,7 +70,6 @@ class Phase:
     name: str
     start: float
     end: float
-    host_peak: int | None
 
 
 @dataclass

@@ -139,12 +139,22 @@ def test_follow_passes_a_cache_that_looked_like_a_leak_at_first(tfmem):
     assert "train_step" not in vars(trainer)
 
 
+@pytest.mark.mem_budget(leak="4KB")
+def test_traced_steps_still_count_towards_the_peak(tfmem):
+    trainer = Trainer(8 * MB)
+    with tfmem.follow(trainer, "train_step") as result:
+        for _ in range(200):
+            trainer.train_step()
+            del trainer.history[20:]
+    assert result.host_peak == pytest.approx(168 * MB, rel=0.1)
+
+
 def test_follow_keeps_every_kind_of_callable_working(tfmem):
     module = types.ModuleType("script")
-    module.step = lambda value: value
+    module.step = lambda original: original
     model = small_model(keras)
     for owner, name, call, expected in [
-        (module, "step", lambda: module.step(3), 3),
+        (module, "step", lambda: module.step(original=3), 3),
         (Trainer, "static", lambda: Trainer(1).static(3), 3),
         (Trainer, "of_class", lambda: Trainer(1).of_class(), Trainer),
         (model, "count_params", lambda: model.count_params(), 41),
@@ -196,6 +206,17 @@ def test_fit_evaluate(tfmem):
     assert result.steps == len(between) == 6
     assert result.usual_leak == 64 * KB
     assert [phase.name for phase in result.phases[:4]] == ["fit", "evaluate", "between", "fit"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_fit_evaluate_bounds_endless_validation_and_notices_used_up_training(tfmem):
+    stream = (examples(4) for _ in range(3))
+    signature = (tf.TensorSpec((None, 8)), tf.TensorSpec((None, 1)))
+    train = tf.data.Dataset.from_generator(lambda: stream, output_signature=signature)
+    validation = (examples(4) for _ in range(10_000))
+    with pytest.raises(CannotMeasure, match=r"^fit of cycle \d got no batch"):
+        tfmem.fit_evaluate(small_model(keras), train, validation, steps_per_epoch=2)
+    assert len(list(validation)) > 9000
 
 
 def test_fit_evaluate_refuses_endless_data(tfmem):
@@ -279,7 +300,7 @@ def snapshot():
         sys.getprofile(),
         {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"},
         [signal.getsignal(number) for number in signal.valid_signals()],
-        [thread for thread in threading.enumerate() if "tfmem" in thread.name],
+        threading.active_count(),
         dict(vars(keras.callbacks.CallbackList)),
         dict(vars(keras.layers.Layer)),
         dict(vars(tf.GradientTape)),

@@ -1,6 +1,7 @@
 """Real leaks of every kind are measured, and their healthy look-alikes are not flagged."""
 
 import collections
+import gc
 import logging
 import mmap
 import multiprocessing
@@ -163,6 +164,24 @@ def test_what_pytest_captures(tfmem, caplog, recwarn):
     assert len(caplog.records) == result.steps
     assert caplog.messages[0].startswith("state [1 1")
     assert recwarn.pop(DeprecationWarning)
+
+
+def test_caplog_works_inside_a_step(tfmem, caplog):
+    for step in tfmem.loop(20):
+        caplog.clear()
+        logging.getLogger("training").warning("step %d", step)
+        assert caplog.messages == [f"step {step}"]
+
+
+def test_garbage_counts_if_the_user_has_turned_collection_off(tfmem, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+
+    def step():
+        cycle = [block(100 * KB)]
+        cycle.append(cycle)
+
+    breach(tfmem.steps, step, 100)
 
 
 def test_the_plugin_itself_is_absent_from_a_million_steps(tfmem):

@@ -29,6 +29,8 @@ def test_faults(run, where):
     assert "step 4 had taken" in tests["test_busy_loop_fails"].headline
     assert "a busy loop" in tests["test_busy_loop_fails"].headline
     assert "timeout exceeded" in tests["test_unittest_fails"].headline
+    assert "timeout exceeded" in tests["test_with_tear_down_fails"].headline
+    assert "cleaned up" in tests["test_with_tear_down_fails"].output
 
 
 def test_fatal_faults(run, pytester):

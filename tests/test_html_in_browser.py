@@ -22,7 +22,7 @@ def result(name, peak, **fields):
         read_at=steps,
         tracks=[Track("host", levels, levels, 100)],
     )
-    run.phases = [Phase("fit", 0, 0.5, peak), Phase("evaluate", 0.5, 0.9, peak)]
+    run.phases = [Phase("fit", 0, 0.5), Phase("evaluate", 0.5, 0.9)]
     return Result(
         name, measured=Figures(peak), allowed=Figures(10**8), measurements=[run], **fields
     )

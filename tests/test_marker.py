@@ -20,6 +20,15 @@ def test_closest_marker_wins_argument_by_argument(run):
             def test_unset(self): block(80)
         @pytest.mark.parametrize("size", [10, pytest.param(40, id="fails")])
         def test_parameters(size): block(size)
+        roomy = pytest.mark.mem_budget(host="60MB")
+        @pytest.mark.mem_budget(host="10MB")
+        @pytest.mark.parametrize("size", [pytest.param(40, marks=roomy)])
+        def test_marked_parameter(size): block(size)
+        @pytest.mark.mem_budget(host="60MB")
+        class Base:
+            def test_subclass_fails(self): block(40)
+        @pytest.mark.mem_budget(host="10MB")
+        class TestDerived(Base): pass
         """
     )
     tests.assert_as_named()
@@ -197,6 +206,37 @@ def test_bad_ini_default_names_its_source(run):
     tests = run("def test_fails(tfmem): pass\ndef test_other(): pass", "-o", "tfmem_leak=4KB/hour")
     tests.assert_as_named()
     assert "the ini option tfmem_leak='4KB/hour'" in tests["test_fails"].headline
+
+
+def test_a_default_per_epoch_still_guards_steps(run):
+    source = "def test_fails(tfmem): kept = []; tfmem.steps(lambda: kept.append(bytes(50_000)), 99)"
+    run(source, "-o", "tfmem_leak=64KB/epoch").assert_as_named()
+
+
+def test_the_report_fails_no_unmarked_test(run):
+    run(
+        """
+        import sys, threading, time
+        from unittest import mock
+        def test_patched_clocks(monkeypatch):
+            for name in ("perf_counter", "monotonic"):
+                monkeypatch.setattr(time, name, mock.Mock(side_effect=[1, 2]))
+            time.sleep(0.1)
+            assert time.perf_counter() + time.monotonic() == 2
+        def test_threads(): assert threading.active_count() == 1
+        @pytest.fixture
+        def no_files(monkeypatch): monkeypatch.setattr("os.pread", mock.Mock(side_effect=OSError))
+        def test_patched_files(no_files): pass
+        @pytest.fixture(scope="module")
+        def stub():
+            with mock.patch.dict(sys.modules, tensorflow=mock.MagicMock()):
+                yield
+        def test_stubbed_tensorflow(stub): pass
+        @pytest.mark.mem_budget(host="1GB")
+        def test_marked_beside_it(stub): pass
+        """,
+        "--tfmem-report",
+    ).assert_as_named()
 
 
 def test_off(run):

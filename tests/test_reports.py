@@ -55,6 +55,22 @@ def test_the_proposed_marker_passes_and_then_catches_a_regression(run):
     assert run(f"{marker}\n{body.format(80)}")["test_it"].outcome == "failed"
 
 
+def test_unmarked_tests_are_measured_whatever_ran_before(run):
+    tests = run(
+        """
+        pins = []
+        @pytest.mark.parametrize("again", range(5))
+        def test_it(again):
+            pieces = [bytearray(b"x" * 20_000) for _ in range(4000)]
+            pins.append(pieces[-1])
+        """,
+        "--tfmem-report",
+    )
+    assert [test.result["measured"]["host"] for test in tests.values()] == pytest.approx(
+        [80e6] * 5, rel=0.05
+    )
+
+
 def test_ascii_console(run):
     tests = run(SUITE, "--tfmem-report", env={"PYTHONIOENCODING": "ascii"})
     assert re.search(r"% +_.*@", tests.output)

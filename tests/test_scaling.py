@@ -41,6 +41,23 @@ def test_streaming_projects_flat_despite_a_first_call_cost(tfmem):
     assert result.host_peak > 30 * MB
 
 
+def test_a_small_slope_on_a_large_base(tfmem):
+    base = block(200 * MB)
+    result = tfmem.scaling(lambda n: [block(200 * KB) for _ in range(n)], [10, 20, 40], 36_000)
+    assert result.host_peak == pytest.approx(base.nbytes + 7200 * MB, rel=0.1)
+
+
+@pytest.mark.parametrize("sizes", [[50, 100, 200], [50, 100, 150]])
+def test_a_loader_that_keeps_what_it_loads(tfmem, sizes):
+    cache = {}
+
+    def load(count):
+        for index in range(len(cache), count):
+            cache[index] = block(200 * KB)
+
+    assert tfmem.scaling(load, sizes, 36_000).host_peak == pytest.approx(7200 * MB, rel=0.1)
+
+
 def test_a_fit_inside_is_not_followed(tfmem):
     model = small_model(keras)
     result = tfmem.scaling(lambda n: model.fit(*examples(n), verbose=0), [32, 64, 128], 256)

@@ -6,11 +6,11 @@ import gc
 import itertools
 import math
 import sys
-import time
 import types
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack
+from time import monotonic
 from typing import Any
 
 from pytest_tfmem.diagnosis.case import Witness
@@ -33,7 +33,7 @@ class GrowingContainers(Witness):
         self._seen: set[int] = set()
         self._names: dict[int, str] = {}
         self._walks: list[list[list[object]]] = []
-        deadline = time.monotonic() + _MOST_SECONDS
+        deadline = monotonic() + _MOST_SECONDS
         modules = [
             (name, each)
             for name, each in sys.modules.copy().items()
@@ -79,7 +79,7 @@ class GrowingContainers(Witness):
                 self._names[id(root)] = name
                 level.append(root)
         levels = []
-        while level and time.monotonic() < deadline:
+        while level and monotonic() < deadline:
             levels.append(level)
             found = {id(each): each for each in gc.get_referents(*level)}
             level = [

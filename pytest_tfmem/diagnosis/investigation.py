@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import gc
-import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from time import monotonic
 
 from pytest_tfmem.diagnosis.case import Case, Witness
+from pytest_tfmem.frameworks import loaded
 from pytest_tfmem.probes.meter import Meter
 from pytest_tfmem.result import HOST, Diagnosis
 from pytest_tfmem.units import MB
@@ -19,6 +19,8 @@ _FEWEST_STEPS, _AMPLE_SECONDS = 3, 1.0
 _MOST_SECONDS = 6.0
 # The traced steps go on leaking, perhaps after the plugin has given up for lack of room.
 _MOST_GROWTH = 50 * MB
+# Their imports and caches, which stay once they have stopped.
+_MOST_LEFT_BY_TRACERS = 40 * MB
 
 
 class Investigation:
@@ -29,18 +31,19 @@ class Investigation:
     def __init__(self, case: Case, meter: Meter, most_steps: int) -> None:
         self._diagnosis = Diagnosis()
         self._steps = 0
-        affordable = max(_MOST_GROWTH / (sum(case.rates.values()) or 1), _FEWEST_STEPS)
+        self._rate = sum(case.rates.values())
+        affordable = max(_MOST_GROWTH / (self._rate or 1), _FEWEST_STEPS)
         self._most_steps = min(most_steps, affordable) if case.is_growth else 1
         self._wanted_steps = max(2 * case.period, _FEWEST_STEPS)
         self._exclusion, self._watching = ExitStack(), ExitStack()
-        self._exclusion.enter_context(meter.excluded())
+        self._exclusion.enter_context(meter.excluded(self._left_by_tracers))
         self._witnesses: list[Witness] = []
         with _harmless(self._diagnosis, "the diagnosis"):
             for witness in _witnesses(case, traced=True):
                 with _harmless(self._diagnosis, type(witness).__name__):
                     witness.watch(self._watching)
                     self._witnesses.append(witness)
-        self._started = time.monotonic()
+        self._started = monotonic()
 
     def step_done(self) -> bool:
         """Returns whether another step is wanted."""
@@ -48,7 +51,7 @@ class Investigation:
         for witness in self._witnesses:
             with _harmless(self._diagnosis, type(witness).__name__):
                 witness.step_done()
-        seconds = time.monotonic() - self._started
+        seconds = monotonic() - self._started
         ample = seconds > _AMPLE_SECONDS or self._steps >= self.MOST_STEPS
         return not (
             self._steps >= self._most_steps
@@ -65,6 +68,10 @@ class Investigation:
                     witness.report(self._diagnosis, self._steps)
             self._witnesses.clear()
         return self._diagnosis
+
+    def _left_by_tracers(self, rise: int) -> int:
+        """The test may yet pass, so what its own steps took must still count."""
+        return max(min(rise - round(self._rate * self._steps), _MOST_LEFT_BY_TRACERS), 0)
 
 
 def diagnose_at_rest(case: Case) -> Diagnosis:
@@ -83,7 +90,7 @@ def _witnesses(case: Case, *, traced: bool) -> Iterator[Witness]:
     """Those that allocate as they start come first, so that the later ones do not see it."""
     from pytest_tfmem.diagnosis import holders, lines, rising_lines
 
-    uses_tensorflow = "tensorflow" in sys.modules
+    uses_tensorflow = bool(loaded("tensorflow"))
     if traced and case.is_growth:
         from pytest_tfmem.diagnosis import causes
 

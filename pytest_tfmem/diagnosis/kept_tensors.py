@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from pytest_tfmem import tf_internals
-from pytest_tfmem.probes.meter import keras_classes
+from pytest_tfmem.frameworks import keras_classes
 from pytest_tfmem.probes.tensorflow import tensor_bytes
 from pytest_tfmem.result import Diagnosis, Section
 from pytest_tfmem.units import format_size

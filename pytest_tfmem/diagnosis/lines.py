@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_tfmem.diagnosis.case import Case, Witness
+from pytest_tfmem.frameworks import loaded
 from pytest_tfmem.recording import CHILDREN, TENSOR_POOL
 from pytest_tfmem.result import HOST, Diagnosis, Section
 from pytest_tfmem.units import format_size
@@ -108,7 +109,7 @@ class LeakingLines(Witness):
         self.framework_share = 0.0  # of the traced growth, allocated inside TensorFlow or Keras
 
     def watch(self, undo: ExitStack) -> None:
-        if "tensorflow" in sys.modules:
+        if loaded("tensorflow"):
             from pytest_tfmem.diagnosis.kept_tensors import KeptTensors
 
             self._tensors = KeptTensors(undo)
@@ -156,7 +157,7 @@ class LinesAtPeak(Witness):
         self._allocations = _Allocations(undo)
 
     def report(self, diagnosis: Diagnosis, steps: int) -> None:
-        sizes = self._allocations.by_line(at_peak=True, without_pool="tensorflow" in sys.modules)
+        sizes = self._allocations.by_line(at_peak=True, without_pool=bool(loaded("tensorflow")))
         named = {line: size for line, size in sizes.items() if line}
         if (total := sum(named.values())) > self.case.peaks[HOST] / 10:
             title = f"Allocated within one step, at its peak ({format_size(total)})"

@@ -14,9 +14,9 @@ from pytest_tfmem import tf_internals
 from pytest_tfmem.diagnosis import xla_buffers
 from pytest_tfmem.diagnosis.case import Case, Witness
 from pytest_tfmem.diagnosis.kept_tensors import describe_op
+from pytest_tfmem.frameworks import keras_classes
 from pytest_tfmem.patching import wrapped
 from pytest_tfmem.probes.garbage import instances_of
-from pytest_tfmem.probes.meter import keras_classes
 from pytest_tfmem.probes.profile import SPAN_PREFIX, Block, Profile
 from pytest_tfmem.probes.tensorflow import resident_tensors, tensor_bytes
 from pytest_tfmem.result import HOST, Diagnosis, Section
@@ -66,7 +66,7 @@ class TensorsAtPeak(Witness):
     def report(self, diagnosis: Diagnosis, steps: int) -> None:
         for place, peak in self.case.peaks.items():
             blocks = self._profile.live_at_peak(place) if self._profile else []
-            live = [*_resident(), *self._passing(blocks, diagnosis)]
+            live = [*_resident(), *self._passing(blocks)]
             by_role: Counter[str] = Counter()
             for each in live:
                 by_role[each.role] += each.size
@@ -90,7 +90,7 @@ class TensorsAtPeak(Witness):
                     "No step's allocations were traced, so only what lasts is named."
                 )
 
-    def _passing(self, blocks: list[Block], diagnosis: Diagnosis) -> Iterator[Live]:
+    def _passing(self, blocks: list[Block]) -> Iterator[Live]:
         largest = max(blocks, key=lambda block: block.requested, default=None)
         for block in blocks:
             if block is largest and self._xla_calls and not block.shape:

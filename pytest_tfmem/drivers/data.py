@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pytest_tfmem import tf_internals
 from pytest_tfmem.errors import CannotMeasure
-from pytest_tfmem.probes.meter import keras_classes
+from pytest_tfmem.frameworks import keras_classes, loaded
 
 USED_UP = (
     "A generator, an iterator or a pipe can be read only once; make the data anew for each "
@@ -17,7 +16,7 @@ USED_UP = (
 
 
 def is_tf_dataset(data: object) -> bool:
-    tf = sys.modules.get("tensorflow")
+    tf = loaded("tensorflow")
     return tf is not None and isinstance(data, tf.data.Dataset)
 
 
@@ -27,8 +26,16 @@ def is_py_dataset(data: object) -> bool:
 
 def is_endless(data: Any) -> bool:
     if is_tf_dataset(data):
-        return bool(data.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY)
+        return bool(data.cardinality() == loaded("tensorflow").data.INFINITE_CARDINALITY)
     return is_py_dataset(data) and getattr(data, "num_batches", 0) is None
+
+
+def has_known_length(data: Any) -> bool:
+    try:
+        len(data)
+    except (TypeError, NotImplementedError):
+        return False
+    return True
 
 
 def one_epoch(data: Any) -> Iterator[object]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pytest_tfmem.drivers.data import USED_UP, is_endless, is_tf_dataset
+from pytest_tfmem.drivers.data import USED_UP, has_known_length, is_endless, is_tf_dataset
 from pytest_tfmem.drivers.step_loop import CountingLoop
 from pytest_tfmem.errors import CannotMeasure
 
@@ -30,7 +30,7 @@ class Cycle:
         self._fit_kwargs = {"verbose": 0, **fit_kwargs}
         if validation is not None:
             self._fit_kwargs["validation_data"] = validation
-            if is_endless(validation):
+            if not _is_pair(validation) and not has_known_length(validation):
                 self._fit_kwargs["validation_steps"] = steps
         self._evaluate_kwargs = {"verbose": self._fit_kwargs["verbose"], "steps": steps}
         if _is_pair(self._evaluated):
@@ -57,15 +57,19 @@ class Cycle:
         __tracebackhide__ = True
         names = ("x", "y", "sample_weight")
         arguments = dict(zip(names, data, strict=False)) if _is_pair(data) else {"x": data}
-        before = loop.batches
+        before = None if loop.batches is None else loop.batches[phase]
+
+        def got_no_batch() -> bool:
+            return loop.batches is not None and loop.batches[phase] == before
+
         try:
             getattr(self._model, phase)(**arguments, **kwargs)
         except Exception as error:
             # Keras fails in many ways on data that has nothing in it.
-            if before is not None and loop.batches == before and _is_empty(data):
+            if got_no_batch() and _is_empty(data):
                 raise self._no_batch(loop, phase, data) from error
             raise
-        if before is not None and loop.batches == before:
+        if got_no_batch():
             raise self._no_batch(loop, phase, data)
 
     def _no_batch(self, loop: CountingLoop, phase: str, data: Any) -> CannotMeasure:

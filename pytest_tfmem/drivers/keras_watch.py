@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_tfmem.drivers.plan import Plan
 from pytest_tfmem.drivers.step_loop import StepLoop
+from pytest_tfmem.frameworks import keras_classes
 from pytest_tfmem.patching import wrapped
-from pytest_tfmem.probes.meter import keras_classes
 
 if TYPE_CHECKING:
     from pytest_tfmem.measured_test import MeasuredTest
@@ -29,6 +30,7 @@ class KerasWatch:
         self._model: Callable[[], object] = lambda: None
         self._fit: int | None = None  # the id of the followed fit's CallbackList
         self._last_batch = -1
+        self._thread = threading.get_ident()
 
     def attach(self) -> None:
         for callback_list in keras_classes("callbacks", "CallbackList"):
@@ -45,34 +47,32 @@ class KerasWatch:
                     self._undo.enter_context(wrapped(callback_list, listener.__name__, around))
 
     def on_train_begin(self, callbacks: Any, *args: Any, **kwargs: Any) -> None:
-        if not self._test.follows_fits:
+        if not self._test.follows_fits or threading.get_ident() != self._thread:
             return
-        loop = self._test.loop
+        loop, model = self._test.loop, getattr(callbacks, "model", None)
         if loop is None or loop.plan.driver == FOLLOWED_FIT:
-            # Further fits of one model continue its recording.
-            if loop is None or callbacks.model is not self._model():
+            if loop is None or model is not self._model():
                 loop = self._test.open_loop(self._plan(callbacks))
-                self._model = weakref.ref(callbacks.model) if callbacks.model else lambda: None
-            else:
+                self._model = (lambda: None) if model is None else weakref.ref(model)
+            else:  # further fits of one model continue its recording
                 loop.resume()
             self._fit, self._last_batch = id(callbacks), -1
         loop.run.fits += 1
 
-    def on_train_batch_end(self, callbacks: Any, batch: int, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_end(self, callbacks: Any, batch: object, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
         if loop := self._followed(callbacks):
             # With `steps_per_execution`, one call stands for several batches.
-            count, self._last_batch = max(batch - self._last_batch, 1), batch
+            index = batch if isinstance(batch, int) else self._last_batch + 1
+            count, self._last_batch = max(index - self._last_batch, 1), index
             loop.advance(count)
         else:
-            self.on_test_batch_end(callbacks)
+            self._count_batch("fit")
 
     def on_test_batch_end(self, callbacks: Any, *args: Any, **kwargs: Any) -> None:
-        self._test.meter.end_of_step()
-        if loop := self._followed(callbacks):
+        self._count_batch("evaluate")
+        if loop := self._followed(callbacks):  # validation has a `timeout` for each batch too
             self._test.position.begin_step(loop.run.steps + 1)
-        elif (loop := self._test.loop) and loop.batches is not None:
-            loop.batches += 1
 
     def on_epoch_end(self, callbacks: Any, *args: Any, **kwargs: Any) -> None:
         if loop := self._followed(callbacks):
@@ -83,6 +83,11 @@ class KerasWatch:
         if loop := self._followed(callbacks):
             self._fit = None
             loop.pause()
+
+    def _count_batch(self, phase: str) -> None:
+        self._test.meter.end_of_step()
+        if (loop := self._test.loop) and loop.batches is not None:
+            loop.batches[phase] += 1
 
     def _followed(self, callbacks: Any) -> StepLoop | None:
         loop = self._test.loop

@@ -57,6 +57,8 @@ class GarbageFreeReader:
         self._clean: dict[Counter, int] = {}
 
     def read(self) -> dict[Counter, int]:
+        if not gc.isenabled():  # the user's choice, under which garbage does pile up
+            return self._read()
         gc.collect(1)
         counters = self._read()
         watched = counters.keys() - {CHILDREN, MAPPED, RESIDENT}

@@ -72,6 +72,5 @@ class Patience:
         due = _FIRST_GRAPH_COUNT * _COUNT_GRAPHS_EVERY ** len(self._graph_ops)
         if self._budget.max_time or progress.seconds < due:
             return False
-        ops = sum(backend.graph_ops() for backend in self._recorder.meter.backends)
-        self._graph_ops.append((progress.steps, ops))
+        self._graph_ops.append((progress.steps, self._recorder.meter.graph_ops()))
         return stopping.are_piling_up(self._graph_ops)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import gc
 import math
-import time
 from collections.abc import Callable, Iterable
 from numbers import Real
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from pytest_tfmem.diagnosis import Case
@@ -45,26 +45,32 @@ def measure_scaling(
     test: MeasuredTest, fn: Callable[[Any], object], sizes: list[Any], target: float
 ) -> Measurement:
     __tracebackhide__ = True
-    started = time.perf_counter()
+    started = perf_counter()
     with test.meter.excluded():
         for backend in test.meter.backends:
             backend.even_out_pool()
     test.position.begin_step(1)
     fn(sizes[0])  # pays for what only a first call does
     held = test.meter.held(worth_a_closer_look=0)
-    by_size = [_peaks_at(test, fn, size) for size in sizes]
+    graph_ops = test.meter.graph_ops()
+    by_size, kept = zip(*(_measure_size(test, fn, size) for size in sizes), strict=True)
+    traced = test.meter.graph_ops() != graph_ops
     test.position.end_steps()
 
     budget, projections = test.budget, []
     for place in by_size[-1]:
-        peaks = [held.get(place, 0) + each.get(place, 0) for each in by_size]
+        before = held.get(place, 0)
+        caches = scaling.kept_with_size(place, [each.get(place, 0) for each in kept], traced=traced)
+        peaks = [
+            before + cache + each.get(place, 0) for cache, each in zip(caches, by_size, strict=True)
+        ]
         points = [float(size) for size in sizes]
-        projections.append(scaling.project(place, points, peaks, float(target), budget))
+        projections.append(scaling.project(place, points, peaks, float(target), budget, before))
     projected = {each.place: each.projected for each in projections if each.projected is not None}
     measurement = Measurement(
         "scaling",
         len(sizes),
-        time.perf_counter() - started,
+        perf_counter() - started,
         projected.get(HOST),
         gpu_peak(projected),
         stand_in=STAND_IN in by_size[-1],
@@ -73,7 +79,7 @@ def measure_scaling(
     test.end_loop(measurement, saw_epochs=False)
     findings = [found for each in projections for found in scaling.judge_projection(each, budget)]
     if findings:
-        test.breach(Case(findings), Diagnosis())
+        test.breaches.add(Case(findings), Diagnosis())
     test.raise_pending()
     nothing_limited = budget.host is None and budget.gpu is None
     for each in projections:
@@ -86,23 +92,25 @@ def measure_scaling(
     return measurement
 
 
-def _peaks_at(test: MeasuredTest, fn: Callable[[Any], object], size: Any) -> Peaks:
-    """The lower of two calls, since the first with a new shape traces, tunes and caches."""
+def _measure_size(
+    test: MeasuredTest, fn: Callable[[Any], object], size: Any
+) -> tuple[Peaks, Peaks]:
+    """The lower peak of two calls, and what the first kept beyond what the second did."""
     __tracebackhide__ = True
-    started = time.perf_counter()
-    first, second = _peaks_of_call(test, fn, size), _peaks_of_call(test, fn, size)
+    started = perf_counter()
+    (first, kept), (second, kept_again) = _call(test, fn, size), _call(test, fn, size)
     peaks = {place: min(peak, first.get(place, peak)) for place, peak in second.items()}
-    quick = time.perf_counter() - started < 2 * _LONGEST_PROFILED_CALL
+    quick = perf_counter() - started < 2 * _LONGEST_PROFILED_CALL
     if quick and gpu_peak(peaks):
         for backend in test.meter.backends:
             with test.meter.excluded():
                 shares = backend.requested_shares(lambda: fn(size))
             for place in peaks.keys() & shares:
                 peaks[place] = round(peaks[place] * shares[place])
-    return peaks
+    return peaks, {place: size - kept_again.get(place, 0) for place, size in kept.items()}
 
 
-def _peaks_of_call(test: MeasuredTest, fn: Callable[[Any], object], size: Any) -> Peaks:
+def _call(test: MeasuredTest, fn: Callable[[Any], object], size: Any) -> tuple[Peaks, Peaks]:
     __tracebackhide__ = True
     gc.collect()
     test.position.begin_step((test.position.step or 0) + 1)
@@ -112,5 +120,4 @@ def _peaks_of_call(test: MeasuredTest, fn: Callable[[Any], object], size: Any) -
             fn(size)
         finally:
             test.sampler.watchers.remove(meter.host.sample)
-        meter.poll()
-    return meter.peaks
+        return meter.peaks, meter.held(worth_a_closer_look=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from time import perf_counter
@@ -13,7 +14,7 @@ from pytest_tfmem.drivers.recorder import Recorder
 from pytest_tfmem.drivers.tracing import Tracing
 from pytest_tfmem.guard.interrupt import Stopped
 from pytest_tfmem.probes import garbage
-from pytest_tfmem.result import HOST, Measurement, Phase
+from pytest_tfmem.result import Measurement, Phase
 from pytest_tfmem.verdict.assessment import Run
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class CountingLoop:
         self.plan = plan
         self.run = Run(plan.driver, plan.steps is None and not plan.follows, plan.warmup)
         self.wants_more = True
-        self.batches: int | None = None  # that Keras has run, where it is being watched
+        self.batches: Counter[str] | None = None  # of "fit" and "evaluate", if Keras is watched
 
     def advance(self, count: int = 1) -> None:
         """Note that `count` steps have ended."""
@@ -56,7 +57,7 @@ class CountingLoop:
 class StepLoop(CountingLoop):
     def __init__(self, plan: Plan, test: MeasuredTest) -> None:
         super().__init__(plan)
-        self.batches = 0
+        self.batches = Counter()
         self._test, self._meter, self._position = test, test.meter, test.position
         self._while_running = ExitStack()
         self._recorder = Recorder(plan, self.run, test.meter, test.budget)
@@ -104,17 +105,9 @@ class StepLoop(CountingLoop):
     @contextmanager
     def phase(self, name: str, share: tuple[float, float]) -> Iterator[None]:
         self._position.phase = name
-        if len(self._phases) >= _MOST_PHASES:
-            yield
-        else:
-            peaks = self._meter.open_peaks()
-            try:
-                yield
-                self._meter.poll()
-            finally:
-                self._meter.close_peaks(peaks)
-            start, end = (self.run.steps + part for part in share)
-            self._phases.append(Phase(name, start, end, peaks.get(HOST)))
+        yield
+        if len(self._phases) < _MOST_PHASES:
+            self._phases.append(Phase(name, *(self.run.steps + part for part in share)))
         self._position.phase = None
 
     def close(self, *, judged: bool) -> Measurement:
@@ -133,12 +126,12 @@ class StepLoop(CountingLoop):
             for finding in verdict.findings:
                 if finding.from_growth and self._patience.advice:
                     finding.advice = f"{self._patience.advice}\n{finding.advice}"
-            self._test.breach(self._tracing.case(verdict), self._tracing.diagnosis)
+            self._test.breaches.add(self._tracing.case(verdict), self._tracing.diagnosis)
         return measurement
 
     def _start_running(self) -> None:
         self._while_running.enter_context(garbage.heap.frozen())
-        self._while_running.enter_context(self._test.quiet_capture())
+        self._while_running.enter_context(self._test.quiet_capture(self._meter))
         self._return_to_steps()
 
     def _return_to_steps(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from pytest_tfmem.drivers.plan import Plan
 from pytest_tfmem.drivers.scaling import measure_scaling, read_sizes
 from pytest_tfmem.drivers.step_loop import CountingLoop
 from pytest_tfmem.errors import CannotMeasure
+from pytest_tfmem.frameworks import loaded
 from pytest_tfmem.guard.interrupt import Stopped
 from pytest_tfmem.patching import wrapped
 from pytest_tfmem.result import Measurement
@@ -136,9 +136,9 @@ class Tfmem:
             )
         calls_under_way: list[None] = []
 
-        def step(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        def step(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if (tf := sys.modules.get("tensorflow")) and tf.inside_function():
+            if (tf := loaded("tensorflow")) and tf.inside_function():
                 raise CannotMeasure(
                     f"tfmem.follow cannot count calls of {name!r}: it runs inside a tf.function, "
                     "where Python sees only its tracing. Follow the function that calls it; "

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 import threading
-import time
 from collections import deque
 from contextlib import suppress
+from time import perf_counter, process_time, thread_time
 
 import psutil
 
@@ -24,12 +24,12 @@ class CpuHistory:
 
     def __init__(self) -> None:
         self._samples: deque[tuple[float, float]] = deque(maxlen=5)
-        self.last_busy = time.perf_counter()
+        self.last_busy = perf_counter()
 
     def sample(self, now: float) -> None:
         if self._samples and now - self._samples[-1][0] < _SAMPLE_EVERY:
             return
-        used = time.process_time() - time.thread_time()
+        used = process_time() - thread_time()
         for child in descendants():
             with suppress(psutil.Error):
                 used += sum(child.cpu_times()[:2])

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
+from time import perf_counter
 
 from pytest_tfmem.guard.activity import IDLE_SHARE, CpuHistory, describe_threads
 from pytest_tfmem.guard.interrupt import Interrupter
@@ -28,11 +29,15 @@ _NOT_TO_BLAME = 32 * MB
 # Time for a loop to end its step and trace a few more, before it is interrupted.
 _LOOP_GRACE_SECONDS = 0.2
 _INTERRUPT_EVERY = 0.25
+# An interrupted test gets this long to clean up, and this many chances to stop swallowing it.
+_CLEAN_UP_SECONDS, _MOST_DELIVERIES = 5.0, 3
+# How long an interrupt may go unanswered. Ending an isolated test's process costs no other test.
+_STUCK_SECONDS, _STUCK_SECONDS_ISOLATED = 5.0, 1.0
 # Ending a whole run is the last resort, so a breach in native code gets this far first.
 _RUNAWAY_IN_PROCESS = 2 * GB
 # Tracing slows a step up to twelvefold, and its analysis takes some seconds.
 _TRACING_SLOWDOWN, _TRACING_SECONDS = 12, 30
-# A test that takes the fixture will run steps, and building its model is not one of them.
+# For a test that runs steps, building its model is not one of them.
 _SET_UP_SECONDS = 60.0
 
 
@@ -60,6 +65,8 @@ class Guard:
         self._room: Room | None = None
         self._next_room_check = self._next_interrupt = self._stuck_at = 0.0
         self._excluded_until = 0.0
+        self._deliveries, self._interrupt_above = 0, math.inf
+        self._patience = _STUCK_SECONDS_ISOLATED if isolated else _STUCK_SECONDS
 
     def __enter__(self) -> Guard:
         self._interrupter.__enter__()
@@ -73,7 +80,7 @@ class Guard:
     def overran_without_steps(self) -> Finding | None:
         """For a test that was expected to run steps, and has ended without any."""
         timeout, test = self._test.budget.timeout, self._test
-        elapsed = time.perf_counter() - max(test.position.began, self._excluded_until)
+        elapsed = perf_counter() - max(test.position.began, self._excluded_until)
         if not timeout or test.result.measurements or test.loop or self.standing_down:
             return None
         return _timeout_finding(timeout, elapsed, "the test", "") if elapsed > timeout else None
@@ -81,16 +88,18 @@ class Guard:
     def _check(self) -> None:
         if self.standing_down:
             return
-        now, level = time.perf_counter(), self._test.meter.host_now()
+        now, level = perf_counter(), self._test.meter.host_now()
         self._cpu.sample(now)
         self._note(now, level)
         position = self._test.position
         if (finding := position.stopped_for) is None:
             if finding := self._near_limit(now, level) or self._runaway(level) or self._hang(now):
                 self._stop(finding, now)
+        elif self._interrupter.deliveries > self._deliveries:
+            self._allow_clean_up(now, level)
         elif self._is_stuck(finding, now, level):
             self._on_stuck(finding)
-        elif now >= self._next_interrupt and not (
+        elif (now >= self._next_interrupt or level > self._interrupt_above) and not (
             self._test.meter.excluding and position.stop_requested
         ):
             self._next_interrupt = now + _INTERRUPT_EVERY
@@ -113,7 +122,8 @@ class Guard:
         self._test.position.stopped_for = finding
         self._rising = 0
         self._next_interrupt = now
-        self._stuck_at = now + (1 if self._isolated else 5)
+        self._stuck_at = now + self._patience
+        self._interrupt_above = math.inf
         loop = self._test.loop
         if (
             finding.budget == "host"
@@ -123,6 +133,13 @@ class Guard:
             self._test.position.stop_requested = True
             self._next_interrupt = now + _LOOP_GRACE_SECONDS
             loop.hurry()
+
+    def _allow_clean_up(self, now: float, level: int) -> None:
+        """The test has the exception, and may be in a `finally` or may have swallowed it."""
+        self._deliveries = self._interrupter.deliveries
+        self._next_interrupt, self._interrupt_above = now + _CLEAN_UP_SECONDS, level + _NOT_TO_BLAME
+        if self._deliveries <= _MOST_DELIVERIES:
+            self._stuck_at = self._next_interrupt + self._patience
 
     def _is_stuck(self, finding: Finding, now: float, level: int) -> bool:
         if self._test.meter.excluding:

@@ -24,6 +24,7 @@ class Interrupter:
         self._thread = threading.current_thread()
         self._lock = threading.Lock()
         self._armed, self._sent = True, False
+        self.deliveries = 0
         # A signal also ends a sleep or the wait for a lock, but only the main thread gets one.
         self._signal = _SIGNAL if self._thread is threading.main_thread() else None
         if self._signal:
@@ -54,6 +55,7 @@ class Interrupter:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         __tracebackhide__ = True
         if self._armed and not _is_bookkeeping(frame):
+            self.deliveries += 1
             raise Stopped
 
 

@@ -43,7 +43,7 @@ class Baselines:
                 result.baseline, result.measured, tolerance, stand_in=result.stand_in
             )
             if findings:
-                test.breach(Case(findings), Diagnosis())
+                test.breaches.add(Case(findings), Diagnosis())
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:

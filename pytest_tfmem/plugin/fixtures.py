@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Generator
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import pytest
@@ -46,12 +47,20 @@ class FixtureMemory:
         if not (for_marked or self._measures_all) or _holds_nothing(fixturedef):
             return (yield)
         self._inner.append(Counter())
+        held: Counter[str] = Counter()
+        undo, meter = ExitStack(), None
+        # A fixture may patch what measuring needs, and an unmarked test must not fail for that.
+        tolerated = () if self._item_is_marked else (Exception,)
         try:
-            with Meter(thorough=for_marked, stand_in=for_marked and self.wants_stand_in) as meter:
-                value = yield
-                held = Counter(meter.held(_WORTH_A_CLOSER_LOOK))
+            with suppress(*tolerated):
+                stand_in = for_marked and self.wants_stand_in
+                meter = undo.enter_context(Meter(thorough=for_marked, stand_in=stand_in))
+            value = yield
+            with suppress(*tolerated):
+                held.update(meter.held(_WORTH_A_CLOSER_LOOK) if meter else {})
         finally:
             inner = self._inner.pop()
+            undo.close()
         # A fixture that this one asked for by `getfixturevalue` is counted under its own name.
         self._held[fixturedef] = held - inner
         if self._inner:

@@ -58,49 +58,12 @@ class Measuring:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         __tracebackhide__ = True
-        marked = is_marked(item)
-        if not marked and not self._settings.measures_all:
-            return (yield)
-        budget = budget_of(item) if marked else UNLIMITED
-        tfmem = self.tfmem_of(item)
-        if self._settings.off:
-            with tfmem._activated(None), _repeated(item, tfmem, budget):
-                return (yield)
-
-        self._gpu.require(budget)
-        failures.drop_last_traceback()
-        child = self._config.pluginmanager.get_plugin(ISOLATED_CHILD_PLUGIN)
-        test = MeasuredTest(
-            child.job.test.nodeid if child else item.nodeid,
-            budget,
-            enforced=marked,
-            held_by_fixtures=self._fixtures.held_for(item),
-            quiet_capture=functools.partial(quiet_capture, item),
-            verbosity=self._config.get_verbosity(),
-        )
-        with test:
-            raised = None
-            try:
-                with ExitStack() as body:
-                    if marked:
-                        body.enter_context(tfmem._activated(test))
-                        body.enter_context(_repeated(item, tfmem, budget))
-                        body.enter_context(self.watching.watch(item, test))
-                    yield
-            except BaseException as error:
-                raised = error
-            try:
-                failure = self._conclude(test, raised or pytest_internals.unittest_error(item))
-            finally:
-                item.stash[_result_key] = test.result
-        if failure:
-            pytest_internals.forget_unittest_error(item)
-        try:
-            if failure or raised:
-                raise failure or raised  # type: ignore[misc]
-        finally:
-            del failure, raised  # this frame is in their traceback
-        return None
+        if is_marked(item):
+            yield from self._run_marked(item)
+        elif self._settings.measures_all:
+            yield from self._run_unmarked(item)
+        else:
+            yield
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -116,17 +79,73 @@ class Measuring:
             setattr(report, RESULT_ATTRIBUTE, result.to_data())
         return report
 
+    def _run_marked(self, item: pytest.Item) -> Generator[None]:
+        __tracebackhide__ = True
+        budget, tfmem = budget_of(item), self.tfmem_of(item)
+        if self._settings.off:
+            with tfmem._activated(None), _repeated(item, tfmem, budget):
+                yield
+            return
+
+        self._gpu.require(budget)
+        raised: BaseException | None = None
+        with self._measured(item, budget) as test:
+            try:
+                with (
+                    tfmem._activated(test),
+                    _repeated(item, tfmem, budget),
+                    self.watching.watch(item, test),
+                ):
+                    yield
+            except BaseException as error:
+                raised = error
+            item.stash[_result_key] = test.result
+            if failure := self._conclude(test, raised or pytest_internals.unittest_error(item)):
+                pytest_internals.forget_unittest_error(item)
+                raised = failure
+        try:
+            if raised:
+                raise raised
+        finally:
+            del failure, raised  # this frame is in their traceback
+
+    def _run_unmarked(self, item: pytest.Item) -> Generator[None]:
+        """If measuring fails, as it can under a test's patches, there is just no result."""
+        __tracebackhide__ = True
+        undo, test = ExitStack(), None
+        with suppress(Exception):
+            test = undo.enter_context(self._measured(item, UNLIMITED))
+        try:
+            yield
+        finally:
+            with suppress(Exception), undo:
+                if test:
+                    test.finish(passed=False)
+                    item.stash[_result_key] = test.result
+
+    def _measured(self, item: pytest.Item, budget: Budget) -> MeasuredTest:
+        failures.drop_last_traceback()
+        child = self._config.pluginmanager.get_plugin(ISOLATED_CHILD_PLUGIN)
+        return MeasuredTest(
+            child.job.test.nodeid if child else item.nodeid,
+            budget,
+            enforced=budget is not UNLIMITED,
+            held_by_fixtures=self._fixtures.held_for(item),
+            quiet_capture=functools.partial(quiet_capture, item),
+            verbosity=self._config.get_verbosity(),
+        )
+
     def _conclude(self, test: MeasuredTest, error: BaseException | None) -> BaseException | None:
         """What the test fails with, in place of its own outcome."""
         __tracebackhide__ = True
         stopped = test.position.stopped_for is not None and not isinstance(error, KeyboardInterrupt)
-        out_of_memory = test.out_of_memory(error) if error and test.enforced else None
+        out_of_memory = test.out_of_memory(error) if error else None
         if out_of_memory:
             test.fail_with(out_of_memory)
         test.finish(passed=error is None and not stopped)
         if error and not stopped and not out_of_memory:
             return None
-        if error is None and test.enforced:
+        if error is None:
             self._gpu.skip_if_absent(test)
             if baselines := self._config.pluginmanager.get_plugin("tfmem-baselines"):
                 baselines.check(test)
@@ -134,7 +153,7 @@ class Measuring:
         if failure and out_of_memory:
             failure = self._gpu.excuse() or failure
             failure.__cause__ = error
-        elif failure is None and test.enforced:
+        elif failure is None:
             failure = test.unchecked_budget()
         return failure
 

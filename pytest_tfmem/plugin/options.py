@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
@@ -45,7 +45,7 @@ class Settings(NamedTuple):
     markdown: Path | None
     save_baseline: Path | None
     baseline: Path | None
-    no_gpu: Literal["stand-in", "skip", "fail"] | None
+    no_gpu: str | None
     defaults: dict[str, object]  # for the arguments of markers
     is_xdist_worker: bool
     is_isolated_child: bool
@@ -128,13 +128,17 @@ def budget_of(item: pytest.Item) -> Budget:
 
     settings = item.config.stash[settings_key]
     arguments: dict[str, object] = {}
-    for marker in item.iter_markers(MARKER):
+    # Farthest first. Within a node, a base class's marks and then a parameter's come in that order.
+    markers = [
+        each for node in item.listchain() for each in node.own_markers if each.name == MARKER
+    ]
+    for marker in markers:
         if marker.args:
             raise CannotMeasure(
                 f"{MARKER} takes only named arguments; write {MARKER}(host={marker.args[0]!r:.60}) "
                 "or gpu=..."
             )
-        arguments = {**marker.kwargs, **arguments}
+        arguments.update(marker.kwargs)
     if settings.isolate and not arguments.get("isolate"):
         arguments["isolate"] = True
     return read_budget(arguments, settings.defaults, settings.no_gpu)

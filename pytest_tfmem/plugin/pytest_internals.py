@@ -31,8 +31,9 @@ def unittest_error(item: pytest.Item) -> BaseException | None:
 
 
 def forget_unittest_error(item: pytest.Item) -> None:
+    """Along with any later interrupts of ours, as in its `tearDown`."""
     if stored := getattr(item, "_excinfo", None):
-        del stored[0]
+        stored[:] = [each for each in stored[1:] if each.typename != "Stopped"]
 
 
 def log_capture_handlers(config: pytest.Config) -> list[logging.Handler]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import faulthandler
+import inspect
 import os
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from time import monotonic, sleep
 
 import pytest
 
@@ -31,6 +32,16 @@ _LAST_RITES_SECONDS = 30
 GIL_GRACE_SECONDS = 15
 
 
+def _looks_stepped(item: pytest.Item) -> bool:
+    """Whether a test is going to run steps. If it then runs none, its whole time is judged."""
+    function = getattr(item, "function", None)
+    names = set(getattr(getattr(function, "__code__", None), "co_names", ()))
+    for helper in [getattr(function, "__globals__", {}).get(name) for name in names]:
+        if inspect.isfunction(helper):
+            names.update(helper.__code__.co_names)
+    return FIXTURE in getattr(item, "fixturenames", ()) or bool(names & {"current", "fit"})
+
+
 class Watching:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -47,7 +58,7 @@ class Watching:
         self._guard = guard = Guard(
             test,
             lambda finding: self._end_run(item, test, finding),
-            expects_steps=FIXTURE in getattr(item, "fixturenames", ()),
+            expects_steps=bool(test.budget.timeout) and _looks_stepped(item),
             isolated=self._settings.is_isolated_child,
         )
         guard.standing_down |= bool(self._config.getoption("trace", False))
@@ -85,8 +96,8 @@ class Watching:
         def wind() -> None:
             nonlocal next_wind
             with lock:
-                if not ended and not guard.standing_down and time.monotonic() > next_wind:
-                    next_wind = time.monotonic() + 1
+                if not ended and not guard.standing_down and monotonic() > next_wind:
+                    next_wind = monotonic() + 1
                     faulthandler.dump_traceback_later(seconds, exit=True, file=self._stderr)
 
         wind()
@@ -114,7 +125,7 @@ class Watching:
                     session=item.session, exitstatus=pytest.ExitCode.TESTS_FAILED
                 )
             elif self._settings.is_xdist_worker:
-                time.sleep(0.5)  # for execnet to deliver the report
+                sleep(0.5)  # for execnet to deliver the report
             sys.stdout.flush()
             kill_descendants()
         finally:
@@ -126,9 +137,8 @@ class Watching:
         ):
             item.add_report_section("call", name, text)
         test.update_result()
-        test.result.findings.append(finding)
         failures.add_junit_properties(item, test.result)
-        report = failures.failed_report(item, "call", test.failure([finding]))
+        report = failures.failed_report(item, "call", test.breaches.failure([finding]))
         report.duration = test.result.seconds
         setattr(report, RESULT_ATTRIBUTE, test.result.to_data())
         item.ihook.pytest_runtest_logreport(report=report)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
+from pytest_tfmem.frameworks import loaded
 from pytest_tfmem.recording import Counter
 
 
@@ -53,7 +54,7 @@ class Backend(Probe, ABC):
 
     def runs_keras(self) -> bool:
         """False for a framework that is only loaded beside the one that Keras runs on."""
-        keras: Any = sys.modules.get("keras")
+        keras: Any = loaded("keras")
         return not hasattr(keras, "backend") or bool(keras.backend.backend() == self.name)
 
     @abstractmethod
@@ -122,6 +123,7 @@ class HighWater:
     ) -> None:
         self._read = read
         self._reset = reset
+        self._lock = threading.RLock()
         self._stale_peak = 0
         self._highest = earlier_peak  # what a new reader is told
         self._unseen: WeakKeyDictionary[object, int] = WeakKeyDictionary()
@@ -135,13 +137,14 @@ class HighWater:
         return Gauge(now, max(peak, self._unseen.get(reader, self._highest)))
 
     def take(self, reader: object) -> Gauge:
-        now, peak = self._fresh()
-        self._restart(peak)
-        self._highest = max(self._highest, peak)
-        for other, unseen in list(self._unseen.items()):
-            self._unseen[other] = max(unseen, peak)
-        peak = max(peak, self._unseen.get(reader, self._highest))
-        self._unseen[reader] = now
+        with self._lock:
+            now, peak = self._fresh()
+            self._restart(peak)
+            self._highest = max(self._highest, peak)
+            for other, unseen in list(self._unseen.items()):
+                self._unseen[other] = max(unseen, peak)
+            peak = max(peak, self._unseen.get(reader, self._highest))
+            self._unseen[reader] = now
         return Gauge(now, peak)
 
     @contextmanager

@@ -117,8 +117,10 @@ def _own_bytes(child: psutil.Process) -> int:
         return 0
     sizes = procfs.sizes(f"/proc/{child.pid}/smaps_rollup")
     private = sizes[b"Private_Dirty"]
-    # A fork's inherited pages are counted with its parent.
-    return private if forked else max(sizes[b"Anonymous"], private)
+    # A fork's inherited pages are counted with its parent. What it has beyond all of those is
+    # its own, even if it shares that with forks of its own.
+    inherited = procfs.sizes(f"/proc/{child.ppid()}/status")[b"RssAnon"] if forked else 0
+    return max(sizes[b"Anonymous"] - inherited, private)
 
 
 def _address_space(pid: int) -> bytes:

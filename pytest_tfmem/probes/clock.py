@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import time
 from contextlib import suppress
+from time import perf_counter
 
 import psutil
 
@@ -18,13 +18,13 @@ _MOST_LOST = 0.8
 
 class FairClock:
     def __init__(self) -> None:
-        self._started = self._looked = time.perf_counter()
+        self._started = self._looked = perf_counter()
         self._lost = 0.0
         self._queued = _queued_seconds()
         self._others = _others_seconds()
 
     def elapsed(self) -> float:
-        now = time.perf_counter()
+        now = perf_counter()
         if (stretch := now - self._looked) > _SHORTEST_STRETCH:
             queued, others = _queued_seconds(), _others_seconds()
             waited = sum(max(queued[tid] - self._queued.get(tid, 0), 0) for tid in queued)

@@ -17,6 +17,8 @@ from pytest_tfmem.units import MB
 _FROZEN_BY_INTERPRETER = 5000
 # Freezing starves the automatic full collection, so one is made each time this much piles up.
 _SWEEP_AFTER = 256 * MB
+# Unless it is frozen, old garbage can be freed to a test's credit, so less may pile up.
+_SWEEP_AFTER_UNFROZEN = 16 * MB
 
 
 class _Heap:
@@ -44,10 +46,11 @@ class _Heap:
             gc.collect()
             gc.freeze()
 
-    def sweep_if_due(self, bytes_in_use: int) -> None:
+    def sweep_if_due(self, bytes_in_use: int, *, will_freeze: bool) -> None:
+        room = _SWEEP_AFTER if will_freeze else _SWEEP_AFTER_UNFROZEN
         if self._swept_at is None or bytes_in_use < self._swept_at:
             self._swept_at = bytes_in_use
-        elif bytes_in_use > self._swept_at + _SWEEP_AFTER and not self._frozen_by_us:
+        elif bytes_in_use > self._swept_at + room and not self._frozen_by_us and gc.isenabled():
             gc.collect()
             self._swept_at = None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-import time
+from time import monotonic
 
 import psutil
 
@@ -15,27 +15,42 @@ from pytest_tfmem.probes.malloc import find_malloc
 from pytest_tfmem.probes.pymalloc import python_heap_use
 from pytest_tfmem.recording import CHILDREN, HEAP, MAPPED, PYTHON, RESIDENT, SHARED, Counter
 from pytest_tfmem.result import HOST
+from pytest_tfmem.units import MB
 
 # Reading a child takes milliseconds, most of them outside the GIL. A tenth of one background
 # thread's time catches a short-lived child and does not slow the step.
 _SAMPLING_SHARE = 0.1
+# Less than this is within the noise of a host figure.
+_FILE_PAGES_MOVED = 2 * MB
 
 
 class _KernelPeak:
-    """Resident memory and its exact peak, less the pages of files, which can be dropped."""
+    """Resident memory and its exact peak, less the pages of files, which can be dropped.
+
+    The kernel's peak includes those pages, so it is restarted whenever their number moves.
+    """
 
     def __init__(self) -> None:
         self._file_pages = self._file_pages_at_reset = 0
 
+    @property
+    def files_have_moved(self) -> bool:
+        return abs(self._file_pages - self._file_pages_at_reset) > _FILE_PAGES_MOVED
+
     def read(self) -> Gauge:
         status = procfs.own_status()
         self._file_pages = status.file_pages
-        file_pages = max(status.file_pages, self._file_pages_at_reset)
-        return Gauge(status.anonymous + status.shared, status.peak_resident - file_pages)
+        now = status.anonymous + status.shared
+        if status.file_pages < self._file_pages_at_reset - _FILE_PAGES_MOVED:
+            return Gauge(now, now)  # a file was unmapped, and there is no telling how much of it
+        return Gauge(now, status.peak_resident - max(status.file_pages, self._file_pages_at_reset))
 
     def reset(self) -> None:
         procfs.reset_own_peak()
         self._file_pages_at_reset = self._file_pages
+
+
+_kernel = _KernelPeak()
 
 
 def _read_portably() -> Gauge:
@@ -51,8 +66,7 @@ def _read_portably() -> Gauge:
 @functools.cache
 def resident_memory() -> HighWater:
     if procfs.is_usable():
-        kernel = _KernelPeak()
-        return HighWater(kernel.read, kernel.reset)
+        return HighWater(_kernel.read, _kernel.reset)
     return HighWater(_read_portably, reset=None)
 
 
@@ -70,13 +84,15 @@ class HostProbe(Probe):
 
     def sample(self) -> None:
         """Called often, from a background thread, for the peaks that no kernel counter keeps."""
-        if (started := time.monotonic()) >= self._next_look_at_children:
+        if (started := monotonic()) >= self._next_look_at_children:
             self._children_now = self.children.total()
-            self._next_look_at_children = started + (time.monotonic() - started) / _SAMPLING_SHARE
+            self._next_look_at_children = started + (monotonic() - started) / _SAMPLING_SHARE
             fresh = True
         else:
             fresh = not self._children_now  # an old figure may be of a child that has ended
         self.last_sample = resident_memory().peek(self).now + self._children_now
+        if _kernel.files_have_moved:
+            resident_memory().take(_kernel)
         if fresh:
             self._sampled_peak = max(self._sampled_peak, self.last_sample)
 

@@ -5,45 +5,37 @@ from __future__ import annotations
 import gc
 import platform
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from typing import Any
+from time import monotonic
 
+from pytest_tfmem.frameworks import BACKENDS, FRAMEWORKS, loaded
 from pytest_tfmem.patching import around_imports
 from pytest_tfmem.probes import garbage
 from pytest_tfmem.probes.base import Backend, Gauge, Probe
-from pytest_tfmem.probes.host import HostProbe
+from pytest_tfmem.probes.host import HostProbe, resident_memory
 from pytest_tfmem.probes.malloc import find_malloc
 from pytest_tfmem.probes.nvml import NvmlProbe
 from pytest_tfmem.probes.stand_in import StandInProbe
 from pytest_tfmem.recording import Counter
 from pytest_tfmem.result import HOST, Card
+from pytest_tfmem.units import MB
 
-_BACKENDS = {"tensorflow": "TensorFlowProbe", "torch": "TorchProbe", "jax": "JaxProbe"}
-_KERAS_PACKAGES = ("keras", "tf_keras")
-_FRAMEWORKS = frozenset((*_BACKENDS, *_KERAS_PACKAGES))
+_PROBES = {"tensorflow": "TensorFlowProbe", "torch": "TorchProbe", "jax": "JaxProbe"}
 # Releasing free memory can take tens of milliseconds in a large, fragmented heap. For tests
-# that are only reported on, it gets no more than this share of the time.
-_RELEASE_SHARE = 0.02
+# that are only reported on, it gets this share of the time, unless much memory has been used since.
+_RELEASE_SHARE, _WORTH_RELEASING = 0.02, 4 * MB
 
 Peaks = dict[str, int]
 
 
 def loaded_backends() -> list[Backend]:
-    return [_open_backend(name) for name in _BACKENDS if sys.modules.get(name)]
-
-
-def keras_classes(module: str, name: str) -> tuple[Any, ...]:
-    """The class `keras.<module>.<name>` of each Keras that is loaded and has it."""
-    packages = [sys.modules.get(package) for package in _KERAS_PACKAGES]
-    owners = [getattr(package, module, None) if module else package for package in packages]
-    return tuple(getattr(owner, name) for owner in owners if hasattr(owner, name))
+    return [_open_backend(name) for name in BACKENDS if loaded(name)]
 
 
 def _open_backend(name: str) -> Backend:
-    backend: Backend = getattr(import_module(f"{__package__}.{name}"), _BACKENDS[name])()
+    backend: Backend = getattr(import_module(f"{__package__}.{name}"), _PROBES[name])()
     return backend
 
 
@@ -51,6 +43,7 @@ class Meter:
     """A context manager. All figures are rises above its start, plus what is `carried` in."""
 
     _next_release = 0.0
+    _released_to = 0
 
     def __init__(
         self, *, thorough: bool, stand_in: bool, carried: Mapping[str, int] | None = None
@@ -75,10 +68,11 @@ class Meter:
             self.host = HostProbe()
             self.nvml = NvmlProbe(self.backends)
             self._probes: list[Probe] = [self.host, self.nvml]
-            self._undo.enter_context(around_imports(_FRAMEWORKS, self._importing))
+            self._undo.enter_context(around_imports(FRAMEWORKS, self._importing))
             self._attach_backends()
+            in_use = sum(each.now for each in self._gauges().values())
+            garbage.heap.sweep_if_due(in_use, will_freeze=self.thorough)
             if self.thorough:
-                garbage.heap.sweep_if_due(sum(each.now for each in self._gauges().values()))
                 self._undo.enter_context(garbage.heap.frozen())
             self.release()
             if self._wants_stand_in:
@@ -138,10 +132,13 @@ class Meter:
         return {place: max(level, 0) for place, level in levels.items()}
 
     def release(self) -> None:
-        if (started := time.monotonic()) >= Meter._next_release or self.thorough:
+        started = monotonic()
+        busy_since = resident_memory().take(Meter).peak > Meter._released_to + _WORTH_RELEASING
+        if self.thorough or busy_since or started >= Meter._next_release:
             for probe in reversed(self._probes):  # malloc last, to take what the others freed
                 probe.release()
-            Meter._next_release = started + (time.monotonic() - started) / _RELEASE_SHARE
+            Meter._released_to = resident_memory().take(Meter).now
+            Meter._next_release = started + (monotonic() - started) / _RELEASE_SHARE
 
     def end_of_step(self) -> None:
         if self._stand_in:
@@ -159,8 +156,11 @@ class Meter:
                 self._stand_in.boundary(input_only=True)
 
     @contextmanager
-    def excluded(self) -> Iterator[None]:
-        """Leave out the host memory taken inside: a framework starting, or our own tracing."""
+    def excluded(self, not_the_tests: Callable[[int], int] = int) -> Iterator[None]:
+        """Leave out the host memory taken inside: a framework starting, or our own tracing.
+
+        Of the rise that remains at the end, `not_the_tests` says how much to leave out.
+        """
         if not self._exclusions:
             self._host_before_exclusion = self.poll()[HOST]
         self._exclusions += 1
@@ -169,10 +169,20 @@ class Meter:
         finally:
             if self._exclusions == 1:
                 self.host.release()
-                self._zero[HOST] = self.host.gauges()[HOST].now - self._host_before_exclusion
+                rise = self.host.gauges()[HOST].now - self._zero[HOST] - self._host_before_exclusion
+                self._zero[HOST] += not_the_tests(rise)
                 if self._stand_in:
                     self._stand_in.skip_stretch()
             self._exclusions -= 1
+
+    def gpus(self) -> list[str]:
+        return [place for backend in self.backends for place in backend.gpus()]
+
+    def dead_counters(self) -> list[str]:
+        return [place for backend in self.backends for place in backend.dead_counters()]
+
+    def graph_ops(self) -> int:
+        return sum(backend.graph_ops() for backend in self.backends)
 
     def notes(self) -> list[str]:
         return [note for probe in self._probes for note in probe.notes()]

@@ -28,7 +28,7 @@ def read(path: str) -> bytes:
 
 
 def sizes(path: str) -> dict[bytes, int]:
-    """The fields of a `smaps_rollup` file, in bytes."""
+    """The fields of a `status` or `smaps_rollup` file, in bytes."""
     return {name: int(value) * 1024 for name, value in _KILOBYTES.findall(read(path))}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import threading
 from collections.abc import Callable
 
@@ -14,18 +15,25 @@ class Sampler:
 
     def __init__(self) -> None:
         self.watchers: list[Callable[[], None]] = []
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="tfmem-sampler", daemon=True)
+        self.error: Exception | None = None  # a watcher's, which does not stop the others
+        self._stop, self._stopped = threading.Event(), threading.Event()
 
     def __enter__(self) -> Sampler:
-        self._thread.start()
+        # Unknown to `threading`, so that a test which counts or joins its threads is unaffected.
+        _thread.start_new_thread(self._run, ())
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._stop.set()
-        self._thread.join()
+        self._stopped.wait()
 
     def _run(self) -> None:
-        while not self._stop.wait(_INTERVAL):
-            for watcher in tuple(self.watchers):
-                watcher()
+        try:
+            while not self._stop.wait(_INTERVAL):
+                for watcher in tuple(self.watchers):
+                    try:
+                        watcher()
+                    except Exception as error:
+                        self.error = error.with_traceback(None)
+        finally:
+            self._stopped.set()

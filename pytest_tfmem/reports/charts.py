@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from pytest_tfmem.reports.figures import thin
-from pytest_tfmem.result import HOST, Measurement, Projection, Result, Track
+from pytest_tfmem.result import Measurement, Projection, Result, Track
 from pytest_tfmem.units import MB, format_size
+from pytest_tfmem.verdict.judge import budget_name
+from pytest_tfmem.verdict.scaling import value_at
 
 Figure = dict[str, Any]
 
@@ -57,10 +59,7 @@ def _over_sizes(result: Result, projection: Projection) -> Figure:
     end = max(projection.target, *projection.sizes)
     if projection.coefficients and projection.projected is not None:
         sizes = [end * index / 40 for index in range(41)]
-        curve = [
-            sum(c * size**power for power, c in enumerate(projection.coefficients))
-            for size in sizes
-        ]
+        curve = [value_at(projection.coefficients, size) for size in sizes]
         error = {"array": [(projection.uncertainty or 0) / MB]}
         point = _line("projected", [projection.target], [projection.projected], _ORANGE)
         traces += [
@@ -77,7 +76,7 @@ def _limits(result: Result, place: str, start: float, end: float) -> list[Figure
         ("budget", result.allowed, _RED),
         ("baseline", result.baseline, _GREEN),
     ):
-        size = figures and (figures.host if place == HOST else figures.gpu)
+        size = figures and getattr(figures, budget_name(place))
         if size is not None:
             limits.append(_line(name, [start, end], [size, size], colour, "dot"))
     return limits

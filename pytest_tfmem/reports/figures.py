@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_tfmem.result import HOST, Measurement, Result
-from pytest_tfmem.units import MB, format_size, round_up
-from pytest_tfmem.verdict.judge import HEADROOM
+from pytest_tfmem.units import format_size, round_up
+from pytest_tfmem.verdict.judge import FIRST_USE, HEADROOM
 
-# What the first test to use a part of the framework pays for all, so that a proposed budget
-# holds in any order.
-_FIRST_USE = 16 * MB
 _ORDER = {"failed": 0, "xpassed": 1, "xfailed": 2}
 
 
@@ -64,7 +61,7 @@ def uncovered_growth(result: Result) -> list[Measurement]:
 def proposed_marker(result: Result) -> str:
     """A marker that this test passes today, with room for noise."""
     host = max([result.measured.host or 0, *(each.host_peak or 0 for each in result.measurements)])
-    arguments = [f'host="{round_up(host * HEADROOM + _FIRST_USE)}"']
+    arguments = [f'host="{round_up(host * HEADROOM + FIRST_USE)}"']
     gpu = max([result.measured.gpu or 0, *(each.gpu_peak or 0 for each in result.measurements)])
     if gpu and not result.stand_in:
         arguments.append(f'gpu="{round_up(gpu * HEADROOM)}"')
@@ -80,6 +77,17 @@ def host_series(result: Result) -> list[int]:
     return (
         next((each.peaks for each in longest.tracks if each.place == HOST), []) if longest else []
     )
+
+
+def device_peaks(result: Result) -> list[str]:
+    """Where the warm-up (autotuning, compilation) peaks above the steps after it."""
+    return [
+        f"{each.place}: warm-up peak {format_size(warmup)}, steady peak {format_size(steady)}"
+        for run in result.measurements[:1]
+        for each in run.tracks
+        if each.place != HOST
+        and (warmup := each.warmup_peak or 0) > (steady := each.steady_peak or 0) > 0
+    ]
 
 
 def thin(values: Sequence[int], most: int) -> list[int]:

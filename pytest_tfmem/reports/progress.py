@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-import time
+from time import monotonic
 
 from pytest_tfmem.units import format_size
 
@@ -21,7 +21,7 @@ class ProgressLine:
     def __init__(self, terminal: int) -> None:
         self._terminal = terminal
         self._lock = threading.Lock()
-        self._due = time.monotonic() + _SILENT_SECONDS
+        self._due = monotonic() + _SILENT_SECONDS
         self._first: tuple[int, int] | None = None
 
     def __enter__(self) -> ProgressLine:
@@ -35,9 +35,9 @@ class ProgressLine:
 
     def update(self, step: int | None, level: int) -> None:
         with self._lock:
-            if step is None or time.monotonic() < self._due:
+            if step is None or monotonic() < self._due:
                 return
-            self._due = time.monotonic() + _REFRESH_SECONDS
+            self._due = monotonic() + _REFRESH_SECONDS
             if not self._first or step < self._first[0]:
                 self._first = (step, level)
             steps, rise = step - self._first[0], level - self._first[1]

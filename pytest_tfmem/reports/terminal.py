@@ -46,6 +46,7 @@ def table(results: list[Result], style: Style) -> list[Line]:
         lines.append(
             (_columns(*figures.row(result), _sparkline(figures.host_series(result), style)), None)
         )
+        lines += [(f"    {each}", None) for each in figures.device_peaks(result)]
         if result.outcome == "passed":
             lines.append((f"    {figures.proposed_marker(result)}", "cyan"))
     if len(results) > len(shown):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pytest_tfmem.budget import Budget
 from pytest_tfmem.recording import TENSOR_POOL, Recording
 from pytest_tfmem.result import HOST, STAND_IN, Finding, Measurement, Track
+from pytest_tfmem.units import format_size
 from pytest_tfmem.verdict import growth, judge
 from pytest_tfmem.verdict.growth import Growth, Readings
 from pytest_tfmem.verdict.trend import FEWEST_READINGS
@@ -84,14 +85,26 @@ def assess(
     measurement.tracks = _tracks(recording, with_stand_in, measurement.warmup)
 
     findings = judge.judge_peaks(peaks, budget, sampled=sampled)
+    for finding in findings:
+        finding.details += _describe_warmup(measurement.tracks, finding.place)
     leak = budget.enforced_leak(plugin_chose_steps=run.plugin_chose_steps)
-    if leak and (run.steps_per_epoch or not leak.per_epoch) and (budget.leak or not run.cut_short):
+    lacks_epochs = budget.leak and budget.leak.per_epoch and not run.steps_per_epoch
+    if leak and not lacks_epochs and (budget.leak or not run.cut_short):
         measurement.allowed_leak = usual
         per_epoch = run.steps_per_epoch if leak.per_epoch else None
         findings += judge.judge_leak(by_place, usual, run.steps, per_epoch)
     if not run.cut_short:
         findings += judge.judge_horizon(with_stand_in, peaks, run.steps, budget)
     return Assessment(measurement, findings, readings, by_place)
+
+
+def _describe_warmup(tracks: list[Track], place: str) -> list[str]:
+    return [
+        f"The warm-up peaked at {format_size(each.warmup_peak)}, "
+        f"and the steps after it at {format_size(each.steady_peak)}."
+        for each in tracks
+        if each.place == place and each.warmup_peak and each.steady_peak
+    ]
 
 
 def _stand_in_growth(by_place: Mapping[str, Growth], peaks: Mapping[str, int]) -> dict[str, Growth]:

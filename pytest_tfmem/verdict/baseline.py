@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from pytest_tfmem.budget import DEFAULT_LEAK
 from pytest_tfmem.result import STAND_IN, Figures, Finding
-from pytest_tfmem.units import KB, MB, Tolerance, format_size
-from pytest_tfmem.verdict.judge import label
+from pytest_tfmem.units import MB, Tolerance, format_size
+from pytest_tfmem.verdict.judge import FIRST_USE, label
 
-# A change below these is noise, whatever the tolerance. The host's covers what the first test
-# to use a part of the framework pays for all (kernels, thread stacks, lazy imports); the leak's
-# is the default allowance.
-NOISE = {"host": 16 * MB, "gpu": 1 * MB, "leak": 4 * KB}
+# A change below these is noise, whatever the tolerance.
+NOISE = {"host": FIRST_USE, "gpu": 1 * MB, "leak": DEFAULT_LEAK.size}
 
 
 class Change(NamedTuple):

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 
 from pytest_tfmem.budget import Budget
 from pytest_tfmem.result import HOST, STAND_IN, Card, Finding
-from pytest_tfmem.units import format_size, round_up
+from pytest_tfmem.units import MB, format_size, round_up
 from pytest_tfmem.verdict.growth import Growth
 
 # The headroom in a budget that we propose. Peaks of identical steps differ by about 5%.
 HEADROOM = 1.25
+# What the first test to use a part of the framework pays for all: kernels, stacks, lazy imports.
+FIRST_USE = 16 * MB
 
 
 def budget_name(place: str) -> str:
@@ -19,6 +21,10 @@ def budget_name(place: str) -> str:
 
 def limit_of(budget: Budget, place: str) -> int | None:
     return budget.host if place == HOST else budget.gpu
+
+
+def advise_raising(place: str, size: float) -> str:
+    return f'If that much is intended, set {budget_name(place)}="{round_up(size * HEADROOM)}".'
 
 
 def label(place: str) -> str:
@@ -44,7 +50,7 @@ def judge_peaks(
         if limit is not None and peak > limit:
             how = " (sampled)" if sampled and place == HOST else label(place)
             headline = f"{name} budget exceeded: {allowed_and_measured(limit, peak)}{how}"
-            advice = f'If that much is intended, set {name}="{round_up(peak * HEADROOM)}".'
+            advice = advise_raising(place, peak)
             findings.append(Finding(name, headline, limit, peak, place, advice=advice))
     return findings
 
@@ -101,7 +107,7 @@ def judge_buffers(certain: int, budget: Budget) -> list[Finding]:
         f"host budget exceeded: {allowed_and_measured(budget.host, certain, verb='needs')} "
         "for the pipeline's buffers alone, so it was not run"
     )
-    advice = f'If that much is intended, set host="{round_up(certain * HEADROOM)}".'
+    advice = advise_raising(HOST, certain)
     return [Finding("host", headline, budget.host, certain, advice=advice)]
 
 

@@ -5,16 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import accumulate
 from typing import NamedTuple
 
 from pytest_tfmem.budget import Budget
 from pytest_tfmem.result import HOST, Finding, Projection
-from pytest_tfmem.units import KB, MB, format_size, round_up
-from pytest_tfmem.verdict.judge import HEADROOM, allowed_and_measured, budget_name, label, limit_of
+from pytest_tfmem.units import KB, MB, format_size
+from pytest_tfmem.verdict.judge import (
+    advise_raising,
+    allowed_and_measured,
+    budget_name,
+    label,
+    limit_of,
+)
 
 # Repeats of one call differ by a few pages per thread on the host, by a few small tensors
 # elsewhere, and by up to 5% where the order of parallel ops varies.
 _HOST_NOISE, _TENSOR_NOISE, _RELATIVE_NOISE = 1.5 * MB, 16 * KB, 0.03
+# Noise does not line up: a rise this close to a law is real, however small beside the peak.
+_CLEAN_SLOPE = 0.03
 # Simplest first. Each is the powers of the size that it adds to a constant.
 _LAWS = ((), (1,), (2,), (1, 2))
 
@@ -24,15 +33,27 @@ class _Fit(NamedTuple):
     worst_miss: float
 
     def at(self, size: float) -> float:
-        return sum(factor * size**power for power, factor in enumerate(self.coefficients))
+        return value_at(self.coefficients, size)
 
 
 def project(
-    place: str, sizes: Sequence[float], peaks: Sequence[int], target: float, budget: Budget
+    place: str,
+    sizes: Sequence[float],
+    peaks: Sequence[int],
+    target: float,
+    budget: Budget,
+    held: int = 0,
 ) -> Projection:
+    """`held` is the part of each peak that was there before the call."""
     projection = Projection(place, list(sizes), list(peaks), target, "no law fits")
-    noise = max(_HOST_NOISE if place == HOST else _TENSOR_NOISE, _RELATIVE_NOISE * max(peaks))
+    noise = max(_noise(place), _RELATIVE_NOISE * (max(peaks) - held))
     fits = {powers: _fit(sizes, peaks, powers) for powers in _LAWS}
+    spread = max(peaks) - min(peaks)
+    if spread > _noise(place) / 2 and any(
+        fits[power,].coefficients[power] > 0 and fits[power,].worst_miss < spread * _CLEAN_SLOPE
+        for power in (1, 2)
+    ):
+        del fits[()]
     lawful = [
         powers
         for powers, fit in fits.items()
@@ -52,6 +73,26 @@ def project(
     return projection
 
 
+def kept_with_size(place: str, kept: Sequence[int], *, traced: bool) -> list[int]:
+    """What a function holds on to at each size, given what each size's first call added.
+
+    A cache of examples adds more as the sizes grow apart. A trace or a compilation adds the same
+    for each size, and the real run would pay for only one.
+    """
+    later = kept[1:]  # the smallest size was the warm-up
+    real = min(later) > _noise(place) / 2 and later[-1] >= max(later) * 0.9
+    follows_size = real and (later[-1] > later[0] * 1.3 or not traced)
+    return list(accumulate(later, initial=0)) if follows_size else [0] * len(kept)
+
+
+def value_at(coefficients: Sequence[float], size: float) -> float:
+    return sum(factor * size**power for power, factor in enumerate(coefficients))
+
+
+def _noise(place: str) -> float:
+    return _HOST_NOISE if place == HOST else _TENSOR_NOISE
+
+
 def judge_projection(projection: Projection, budget: Budget) -> list[Finding]:
     place = projection.place
     limit, name = limit_of(budget, place), budget_name(place)
@@ -69,7 +110,7 @@ def judge_projection(projection: Projection, budget: Budget) -> list[Finding]:
             "A buffer larger than every size tried looks the same; if there is one, "
             "try sizes beyond it."
         )
-    advice = f'If that much is intended, set {name}="{round_up(projection.projected * HEADROOM)}".'
+    advice = advise_raising(place, projection.projected)
     return [Finding(name, headline, limit, projection.projected, place, False, details, advice)]
 
 

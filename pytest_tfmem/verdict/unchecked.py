@@ -51,6 +51,18 @@ def unchecked_growth(budget: Budget, runs: Sequence[Measurement], saw_epochs: bo
     return None
 
 
+def doubts(budget: Budget, runs: Sequence[Measurement]) -> list[str]:
+    """Notes on growth that passes only for want of steps."""
+    stepped = [run for run in runs if not run.projections]
+    by_default = budget.enforced_leak(plugin_chose_steps=False) and not budget.leak
+    if by_default and stepped and all(run.leak is None for run in stepped):
+        return ["growth was not judged: too few steps ran"]
+    unsure = [run for run in stepped if run.allowed_leak is not None and not run.growing]
+    if any((run.leak or 0) > (run.allowed_leak or 0) for run in unsure):
+        return ["growth was over its budget, but too few steps ran to be sure"]
+    return []
+
+
 def unchecked_gpu(budget: Budget, peaks: Mapping[str, int], devices: Devices) -> str | None:
     prefix = "the gpu budget could not be checked"
     if devices.dead_counters:

@@ -6,6 +6,8 @@ import unittest
 
 import pytest
 
+import pytest_tfmem
+
 MB = 10**6
 budget = pytest.mark.mem_budget
 
@@ -57,6 +59,22 @@ def test_timeout_is_for_each_step(tfmem):
 class TestCase(unittest.TestCase):
     def test_unittest_fails(self):
         time.sleep(20)
+
+
+@budget(timeout=0.3)
+class TestSlowCleanUp(unittest.TestCase):
+    def tearDown(self):
+        time.sleep(0.6)
+        print("cleaned up")
+
+    def test_with_tear_down_fails(self):
+        time.sleep(20)
+
+
+@budget(timeout=0.5)
+def test_set_up_without_the_fixture():
+    time.sleep(0.7)
+    pytest_tfmem.current().steps(list, 5)
 
 
 def test_next_one_runs():

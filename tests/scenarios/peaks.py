@@ -75,6 +75,29 @@ def test_other_tests_fixtures_are_free():
     pass
 
 
+@pytest.fixture
+def mapped_file(tmp_path):
+    np.ones(80 * MB, np.uint8).tofile(tmp_path / "data")
+    return lambda: np.memmap(tmp_path / "data", np.uint8, "r")
+
+
+@budget(host="30MB")
+def test_mapped_files_are_free(mapped_file):
+    data = mapped_file()
+    data.sum()
+    time.sleep(0.1)
+
+
+@budget(host="30MB")
+def test_spike_before_a_mapped_file_fails(mapped_file):
+    np.ones(80 * MB, np.uint8)
+    time.sleep(0.1)
+    data = mapped_file()
+    for piece in np.split(data, 20):
+        piece.sum()
+        time.sleep(0.01)
+
+
 @budget(host="100MB")
 def test_child_fails():
     code = "import time; data = b'x' * 120_000_000; time.sleep(1)"

@@ -12,6 +12,7 @@ import psutil
 
 from pytest_tfmem import recording
 from pytest_tfmem.diagnosis.causes.evidence import Evidence
+from pytest_tfmem.frameworks import loaded
 
 
 class Gatherer:
@@ -19,7 +20,7 @@ class Gatherer:
         self.notes: list[str] = []
         self._evidence = Evidence(steps=0)
         self._tensorflow = None
-        if "tensorflow" in sys.modules:
+        if loaded("tensorflow"):
             from pytest_tfmem.diagnosis.causes.tensorflow import TensorFlowGatherer
 
             self._tensorflow = TensorFlowGatherer(self._evidence, undo, self.notes)

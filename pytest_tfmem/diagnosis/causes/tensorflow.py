@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from pytest_tfmem import tf_internals
 from pytest_tfmem.diagnosis.causes.evidence import Evidence, Retrace
+from pytest_tfmem.frameworks import keras_classes
 from pytest_tfmem.patching import wrapped
 from pytest_tfmem.probes.garbage import instances_of
-from pytest_tfmem.probes.meter import keras_classes
 from pytest_tfmem.probes.profile import Profile
 from pytest_tfmem.user_code import is_users
 

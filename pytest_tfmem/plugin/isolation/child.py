@@ -7,13 +7,13 @@ import multiprocessing
 import os
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, suppress
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import pytest
@@ -90,8 +90,8 @@ class Child:
 
         def beat() -> None:
             nonlocal due
-            if time.monotonic() >= due:
-                due = time.monotonic() + _HEARTBEAT_SECONDS
+            if monotonic() >= due:
+                due = monotonic() + _HEARTBEAT_SECONDS
                 self.send(
                     "heartbeat",
                     Heartbeat(test.position.describe(), test.meter.host_now(), test.figures()),

@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from pytest_tfmem.frameworks import FRAMEWORKS, loaded
 from pytest_tfmem.plugin.isolation.job import Job, Message
 from pytest_tfmem.plugin.isolation.keeper import keep
 from pytest_tfmem.probes import children
@@ -21,7 +22,6 @@ from pytest_tfmem.probes import children
 # On macOS, system libraries that TensorFlow loads are not safe to fork with.
 CAN_FORK = sys.platform == "linux"
 _OWN_MODULES = ["pytest_tfmem.plugin.isolation.keeper", "pytest_tfmem.measured_test"]
-_KERAS_BACKENDS = ("tensorflow", "torch", "jax")
 
 _helpers: list[psutil.Process] = []
 
@@ -110,5 +110,5 @@ def _silenced(wanted: bool) -> Iterator[None]:
 
 def _frameworks() -> list[str]:
     """Those that the tests have imported; if none, they will import TensorFlow."""
-    loaded = [name for name in (*_KERAS_BACKENDS, "keras", "tf_keras") if name in sys.modules]
-    return loaded or [name for name in ("tensorflow",) if importlib.util.find_spec(name)]
+    imported = [name for name in FRAMEWORKS if loaded(name)]
+    return imported or [name for name in ("tensorflow",) if importlib.util.find_spec(name)]
