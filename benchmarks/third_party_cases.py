@@ -14,7 +14,7 @@ import pytest
 from pytest_tfmem import BudgetExceeded
 from pytest_tfmem.units import format_size
 
-PLAIN_SECONDS = 45
+PLAIN_SECONDS = 30
 
 
 def application(name, side):

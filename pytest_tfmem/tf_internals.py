@@ -121,14 +121,21 @@ def pipeline_stage(dataset: Any) -> Stage:
 
 @contextmanager
 def after_each_op(callback: Callable[..., None]) -> Iterator[None]:
-    """Call `callback(op_type, inputs, attrs, outputs, op_name, graph)` for this thread's ops."""
+    """Call `callback(op_type, inputs, attrs, outputs)` for this thread's eager ops."""
     from tensorflow.python.framework import op_callbacks
+    from tensorflow.python.util.compat import as_str
 
-    op_callbacks.add_op_callback(callback)
+    def eagerly(
+        op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
+    ) -> None:
+        if graph is None:
+            callback(as_str(op_type), inputs, attrs, outputs)
+
+    op_callbacks.add_op_callback(eagerly)
     try:
         yield
     finally:
-        op_callbacks.remove_op_callback(callback)
+        op_callbacks.remove_op_callback(eagerly)
 
 
 class Trace(NamedTuple):

@@ -51,7 +51,7 @@ def test_holder_is_the_path_from_a_known_name(tfmem):
     trainer = Trainer()
     message = breach(tfmem.steps, trainer.step, 100)
     assert "trainer.logs['outputs'] -> list, +1 EagerTensor float32[32,128] per step" in message
-    assert re.search(r"float32\[32,128\] on CPU:0, from head/\w+", message)
+    assert re.search(r"float32\[32,128\] on CPU:0, from head/(BiasAdd|AddV2)\n", message)
 
 
 @leak_budget

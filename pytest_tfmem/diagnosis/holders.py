@@ -235,6 +235,8 @@ def _describe(item: Any) -> str:
     name = type(item).__name__
     if is_array(item):
         return f"{name} {array_type(item)}"
+    if type(item) in (bytes, bytearray, str):
+        return f"{name}[{len(item)}]"
     if type(item) in (list, tuple, dict) and item:
         parts = itertools.islice(item.values() if type(item) is dict else item, 1000)
         common = Counter(

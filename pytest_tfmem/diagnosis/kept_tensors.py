@@ -50,19 +50,11 @@ class KeptTensors:
         if lines:
             diagnosis.sections.append(Section("Tensors kept", lines))
 
-    def _note(
-        self,
-        op_type: Any,
-        inputs: Any,
-        attrs: Any,
-        outputs: Sequence[Any],
-        op_name: Any = None,
-        graph: Any = None,
-    ) -> None:
-        if graph is not None or not outputs:
+    def _note(self, op_type: str, inputs: Any, attrs: Any, outputs: Sequence[Any]) -> None:
+        if not outputs:
             return
         caller = sys._getframe(1)
-        maker, line = describe_op(str(op_type)), users_line(caller)
+        maker, line = describe_op(op_type), users_line(caller)
         for frame in frames(caller):
             code = frame.f_code
             if code.co_name == "call" and isinstance(

@@ -21,7 +21,7 @@ class Recorder:
     def __init__(self, plan: Plan, run: Run, meter: Meter, budget: Budget) -> None:
         self.run, self.meter, self.budget = run, meter, budget
         self.recording = Recording()
-        self.level = 0  # of all places together, at the last reading
+        self.level = 0  # of the fullest place, at the last reading
         self.step_seconds = 0.0
         self._plan = plan
         self._reader = GarbageFreeReader(meter.counters)
@@ -37,7 +37,7 @@ class Recorder:
         self._pacer.saw(counters)
         peaks = {place: self._recent_peaks.pop(place, level) for place, level in levels.items()}
         self.recording.add(self.run.steps, counters, levels, peaks)
-        self.level = sum(levels.values())
+        self.level = max(levels.values())
 
     def bridge(self) -> None:
         """Carry on after traced steps, leaving out what the tracers have left behind."""

@@ -51,7 +51,7 @@ def _over_steps(result: Result, run: Measurement, track: Track) -> Figure:
         )
         named.add(phase.name)
     traces += _limits(result, track.place, 0, last_step)
-    return _figure(f"{track.place}, {run.driver}", "step", traces, bands)
+    return _figure(f"{track.place} memory in {run.driver}()", "step", traces, bands)
 
 
 def _over_sizes(result: Result, projection: Projection) -> Figure:
@@ -67,7 +67,7 @@ def _over_sizes(result: Result, projection: Projection) -> Figure:
             point | {"mode": "markers", "error_y": error},
         ]
     traces += _limits(result, projection.place, 0, end)
-    return _figure(f"{projection.place}, scaling", f"size ({projection.law})", traces, [])
+    return _figure(f"{projection.place} peak by size", f"size ({projection.law})", traces, [])
 
 
 def _limits(result: Result, place: str, start: float, end: float) -> list[Figure]:

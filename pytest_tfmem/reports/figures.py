@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from pytest_tfmem.result import HOST, Measurement, Result
@@ -71,12 +73,16 @@ def proposed_marker(result: Result) -> str:
     return f"@pytest.mark.mem_budget({', '.join(arguments)})"
 
 
-def host_series(result: Result) -> list[int]:
-    """The host's peaks over the test's longest run of steps."""
-    longest = max(result.measurements, key=lambda each: len(each.read_at), default=None)
-    return (
-        next((each.peaks for each in longest.tracks if each.place == HOST), []) if longest else []
-    )
+def host_series(result: Result, points: int) -> list[int]:
+    """The host's peak in each of up to `points` equal stretches of the longest run of steps."""
+    run = max(result.measurements, key=lambda each: each.steps, default=None)
+    peaks = next((each.peaks for each in run.tracks if each.place == HOST), None) if run else None
+    if not run or not peaks:
+        return []
+    last, count = run.read_at[-1], min(points, run.read_at[-1])
+    # A reading speaks for the steps since the one before it.
+    ends = [bisect_left(run.read_at, last * index / count) for index in range(count + 1)]
+    return [max(peaks[min(start + bool(start), end) : end + 1]) for start, end in pairwise(ends)]
 
 
 def device_peaks(result: Result) -> list[str]:

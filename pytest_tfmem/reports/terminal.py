@@ -44,7 +44,13 @@ def table(results: list[Result], style: Style) -> list[Line]:
     for result in shown:
         lines.append((style.fit(result.test_id), _COLOURS.get(result.outcome, "green")))
         lines.append(
-            (_columns(*figures.row(result), _sparkline(figures.host_series(result), style)), None)
+            (
+                _columns(
+                    *figures.row(result),
+                    _sparkline(figures.host_series(result, _SPARK_WIDTH), style),
+                ),
+                None,
+            )
         )
         lines += [(f"    {each}", None) for each in figures.device_peaks(result)]
         if result.outcome == "passed":
@@ -92,11 +98,10 @@ def _columns(host: str, gpu: str, growth: str, used: str, spark: str) -> str:
     return f"    {host:<17}{gpu:<18}{growth:<15}{used:<11}{spark}".rstrip()
 
 
-def _sparkline(values: list[int], style: Style) -> str:
+def _sparkline(points: list[int], style: Style) -> str:
     bars = "▁▂▃▄▅▆▇█"
     if bars.encode(style.encoding, "ignore").decode(style.encoding) != bars:
         bars = "_.-=+*#@"
-    points = [values[index] for index in figures.thin(values, _SPARK_WIDTH)]
     low = min(points, default=0)
     height = max(max(points, default=0) - low, _SPARK_RANGE)
     return "".join(bars[round((point - low) / height * (len(bars) - 1))] for point in points)

@@ -107,18 +107,7 @@ class TensorFlowGatherer:
         elif code and is_users(code.co_filename):
             self._new_graphs.append((name, weakref.ref(trace.graph)))
 
-    def _ran_op(
-        self,
-        op_type: Any,
-        inputs: Any,
-        attrs: Any,
-        outputs: Any,
-        op_name: Any = None,
-        graph: Any = None,
-    ) -> None:
-        if graph is not None:
-            return
-        op = str(op_type)
+    def _ran_op(self, op: str, inputs: Any, attrs: Any, outputs: Any) -> None:
         if op.startswith("__") or _ONEDNN_OPS.search(op):
             # The shapes of a model's layers differ, but repeat from one step to the next.
             self._shapes_by_op.setdefault(op.rstrip("0123456789"), {}).setdefault(
