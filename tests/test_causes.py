@@ -11,6 +11,7 @@ import keras
 import matplotlib.pyplot as plt
 import pytest
 import tensorflow as tf
+from conftest import OLDEST_TENSORFLOW
 from helpers import MB, block, breach, examples, small_model
 
 from pytest_tfmem import tf_internals
@@ -42,6 +43,8 @@ def function_in_the_loop(fixed, cleanup):
 
 
 def xla_shapes(fixed, cleanup):
+    if OLDEST_TENSORFLOW:
+        pytest.skip("its profiler does not record XLA's compilations")
     total = tf.function(
         lambda x: tf.reduce_sum(tf.tanh(x)),
         jit_compile=True,

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from conftest import OLDEST_TENSORFLOW
 
 SIZE = r"([\d.]+) ([KMG]?)B"
 ONE_TENSOR = """
@@ -21,6 +22,7 @@ def sizes(text):
     return [float(number) * scale[prefix] for number, prefix in re.findall(SIZE, text)]
 
 
+@pytest.mark.skipif(OLDEST_TENSORFLOW, reason="its pluggable devices have no PCI id")
 def test_tensorflow_on_two_gpus(run, fake_gpus, fake_nvml):
     tests = run("on_gpus.py", env=fake_gpus | fake_nvml)
     tests.assert_as_named()
@@ -31,7 +33,7 @@ def test_tensorflow_on_two_gpus(run, fake_gpus, fake_nvml):
         == "BudgetExceeded: gpu budget exceeded: allowed 16.8 MB, measured 33.6 MB on GPU:1"
     )
     assert "GPU:1 is Second Card: size 24 GB, this process 1 GB, others 3 GB" in spike.text
-    assert not spike.result["stand_in"]
+    assert not any(test.result["stand_in"] for test in tests.values())
     for name in ("reset_by_the_user", "fixture"):
         assert "measured 33.6 MB on GPU" in tests[f"test_{name}_fails"].headline
 
@@ -54,6 +56,7 @@ def test_tensorflow_on_two_gpus(run, fake_gpus, fake_nvml):
     assert "ran out of memory; allowed 1 GB, measured 67.1 MB on GPU:1" in out_of_memory
     assert "Dst tensor is not initialized" in out_of_memory
     assert "was the direct cause" in out_of_memory
+    assert "Tensors at the peak of 67.1 MB" in out_of_memory
 
 
 def test_dead_counter_never_passes(run, fake_gpus):

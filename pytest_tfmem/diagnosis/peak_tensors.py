@@ -19,7 +19,7 @@ from pytest_tfmem.patching import wrapped
 from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.probes.profile import SPAN_PREFIX, Block, Profile
 from pytest_tfmem.probes.tensorflow import resident_tensors, tensor_bytes
-from pytest_tfmem.result import HOST, Diagnosis, Section
+from pytest_tfmem.result import HOST, STAND_IN, Diagnosis, Section
 from pytest_tfmem.units import format_size
 from pytest_tfmem.user_code import array_type
 
@@ -66,7 +66,7 @@ class TensorsAtPeak(Witness):
     def report(self, diagnosis: Diagnosis, steps: int) -> None:
         for place, peak in self.case.peaks.items():
             blocks = self._profile.live_at_peak(place) if self._profile else []
-            live = [*_resident(), *self._passing(blocks)]
+            live = [*_resident(place), *self._passing(blocks)]
             by_role: Counter[str] = Counter()
             for each in live:
                 by_role[each.role] += each.size
@@ -125,7 +125,7 @@ def _role(op: str, spans: tuple[str, ...]) -> str:
     return INPUT if _INPUT_OPS.search(op) and not spans else ACTIVATIONS
 
 
-def _resident() -> Iterator[Live]:
+def _resident(place: str) -> Iterator[Live]:
     """The variables and tensors that the test has made and that outlast a step."""
     optimizers = keras_classes("optimizers", "Optimizer")
     keras_variables = keras_classes("", "Variable")
@@ -138,7 +138,8 @@ def _resident() -> Iterator[Live]:
         for variable in each.variables
     }
     for each in resident_tensors():
-        if size := tensor_bytes(each):
+        device = "CPU:0" if place in (HOST, STAND_IN) else place
+        if (size := tensor_bytes(each)) and (each.device or device).endswith(device):
             if isinstance(each, tf.Variable):
                 role, name = (
                     OPTIMIZER if id(each) in state else WEIGHTS,

@@ -51,6 +51,7 @@ class Backend(Probe, ABC):
     """A framework's allocators. It never initialises the framework."""
 
     name: str  # as Keras calls it
+    frees_late = False  # in the background, once an op has ended
 
     def runs_keras(self) -> bool:
         """False for a framework that is only loaded beside the one that Keras runs on."""
@@ -90,6 +91,9 @@ class Backend(Probe, ABC):
 
     @abstractmethod
     def ran_out_of_memory(self, error: BaseException) -> bool: ...
+
+    def may_hold_tensors(self) -> bool:
+        return self.has_started()
 
     def dead_counters(self) -> list[str]:
         """The GPUs whose allocator reports nothing."""

@@ -35,6 +35,7 @@ def _use(place: str) -> HighWater:
 
 class JaxProbe(Backend):
     name = "jax"
+    frees_late = True
     _starting = False
 
     def attach(self, meter: Observer, undo: ExitStack, *, stand_in: bool) -> None:

@@ -19,7 +19,7 @@ from pytest_tfmem.probes.malloc import find_malloc
 from pytest_tfmem.probes.nvml import NvmlProbe
 from pytest_tfmem.probes.stand_in import StandInProbe
 from pytest_tfmem.recording import Counter
-from pytest_tfmem.result import HOST, Card
+from pytest_tfmem.result import HOST, STAND_IN, Card
 from pytest_tfmem.units import MB
 
 _PROBES = {"tensorflow": "TensorFlowProbe", "torch": "TorchProbe", "jax": "JaxProbe"}
@@ -98,6 +98,9 @@ class Meter:
             levels[place] = now - zero
             for peaks in self._open_peaks:
                 peaks[place] = max(peaks.get(place, 0), peak - zero)
+        if STAND_IN not in levels:  # the framework may have found a GPU since the last poll
+            for peaks in self._open_peaks:
+                peaks.pop(STAND_IN, None)
         return levels
 
     def counters(self) -> dict[Counter, int]:

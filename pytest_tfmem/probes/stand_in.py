@@ -9,17 +9,21 @@ back (activations, gradients).
 from __future__ import annotations
 
 from collections.abc import Sequence
+from time import sleep
 
 from pytest_tfmem.probes.base import Backend, Gauge, HighWater, Probe
 from pytest_tfmem.probes.host import resident_memory
 from pytest_tfmem.probes.malloc import find_malloc
 from pytest_tfmem.result import STAND_IN
+from pytest_tfmem.units import MB
 
 # Counting the reachable tensors takes milliseconds, so it waits for a change of this share.
 _RECOUNT_AFTER = 1.02
 # Without a tensor counter, a step's own memory shows only if free pages were dropped before it.
 # That slows the step, so it is done for the first steps, and then at each power of two.
 _ALWAYS_TRIMMED = 16
+# A tensor that is still on its way out would be taken for a buffer that lasts.
+_LATE_FREE_SECONDS, _WORTH_WAITING_FOR = 0.1, 4 * MB
 
 
 class StandInProbe(Probe):
@@ -33,7 +37,7 @@ class StandInProbe(Probe):
 
     def boundary(self, *, input_only: bool = False) -> None:
         """Close a stretch of work: a step, or (`input_only`) the fetch of an element."""
-        if not self._backends:
+        if not any(each.may_hold_tensors() for each in self._backends):
             return
         if not self._counter and (counter := self._find_counter()):
             self._counter = counter  # the framework has just started
@@ -59,6 +63,10 @@ class StandInProbe(Probe):
 
     def _close_stretch(self, input_only: bool) -> None:
         now, peak = self._take()
+        frees_late = any(each.frees_late and each.runs_keras() for each in self._backends)
+        if frees_late and now > self._level + _WORTH_WAITING_FOR:
+            sleep(_LATE_FREE_SECONDS)
+            now = self._take().now
         passing = 0 if input_only else max(peak - max(self._level, now), 0)
         self._level = now
         held = now - self._start

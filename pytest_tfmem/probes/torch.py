@@ -60,6 +60,9 @@ class TorchProbe(Backend):
     def has_started(self) -> bool:
         return bool(torch.cuda.is_initialized())
 
+    def may_hold_tensors(self) -> bool:
+        return self.runs_keras()  # on the CPU it has nothing to start
+
     def sees_gpu(self) -> bool:
         return bool(torch.cuda.is_available() or torch.backends.mps.is_available())
 

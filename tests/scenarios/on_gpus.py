@@ -19,6 +19,7 @@ def put(device, size):
 
 @budget(gpu="10MiB")
 def test_memory_growth_can_still_be_set():
+    np.ones(50 * MIB, np.uint8)  # on the host, before TensorFlow knows of its GPUs
     for gpu in tf.config.list_physical_devices("GPU"):
         tf.config.experimental.set_memory_growth(gpu, True)
     put("GPU:0", MIB)
