@@ -167,7 +167,10 @@ def test_default_leak_applies_only_where_the_design_says(run):
 @pytest.mark.parametrize(
     ("file", "text"),
     [
-        ("pytest.ini", "[pytest]\ntfmem_host = 20 MB\ntfmem_timeout = 60\ntfmem_json = out/r.json"),
+        (
+            "pytest.ini",
+            "[pytest]\ntfmem_host = 20 MB  # why\ntfmem_timeout = 60\ntfmem_json = out/r.json",
+        ),
         ("tox.ini", '[pytest]\ntfmem_host = "20MB"\ntfmem_json = "out/r.json"'),
         (
             "setup.cfg",

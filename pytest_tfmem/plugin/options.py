@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -85,7 +86,8 @@ def read_settings(config: pytest.Config) -> Settings:
 
     def ini(name: str) -> Any:
         value = pytest_internals.ini_of_any_type(config, f"tfmem_{name}")
-        return value.strip("\"' ") if isinstance(value, str) else value
+        # An ini file leaves both a trailing comment and any quotes in the value.
+        return re.split(r"\s[#;]", value)[0].strip("\"' ") if isinstance(value, str) else value
 
     def path(name: str) -> Path | None:
         given, base = config.getoption(f"tfmem_{name}"), config.invocation_params.dir
