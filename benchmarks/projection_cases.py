@@ -15,10 +15,14 @@ def compare(tfmem, record_property):
     def compare(fn, sizes):
         target = 8 * max(sizes)
         projected = tfmem.scaling(fn, sizes, target)
-        real = tfmem.steps(lambda: fn(target), 2)
+        fn(target)  # traces and tunes
+        real = tfmem.steps(lambda: fn(target), 8)
         cells = [f"{projected.seconds:.1f} s"]
         for name in ("host_peak", "gpu_peak"):
             expected, measured = getattr(projected, name), getattr(real, name)
+            if expected is None:
+                cells.append("no law fits")
+                continue
             error = f" ({expected / measured - 1:+.1%})" if measured else ""
             cells.append(f"{format_size(expected)} / {format_size(measured)}{error}")
         record_property("row", " | ".join(cells))

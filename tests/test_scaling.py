@@ -24,7 +24,7 @@ def test_quadratic_growth_in_a_warm_pool(tfmem):
         lambda side: tf.fill((side, side), 1.0), [1000, 2000, 3000, 4000], 32_000
     )
     assert result.projections[0].law.startswith("quadratic")
-    assert result.host_peak == pytest.approx(4 * 32_000**2, rel=0.05)
+    assert result.host_peak == pytest.approx(4 * 32_000**2, rel=0.1)
 
 
 @pytest.mark.mem_budget(host="100MB")

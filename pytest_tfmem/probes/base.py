@@ -106,9 +106,10 @@ class Backend(Probe, ABC):
     def even_out_pool(self) -> None:
         """Make the pool's layout independent of the order of requests, where that is possible."""
 
-    def requested_shares(self, call: Callable[[], object]) -> dict[str, float]:
-        """By place, the share of `call`'s peak that was asked for rather than padding."""
-        return {}
+    @contextmanager
+    def requested_shares(self) -> Iterator[dict[str, float]]:
+        """Filled on exit: by place, the share of the peak that was asked for, not padding."""
+        yield {}
 
     def cpu_tensors(self) -> HighWater | None:
         """The allocator of tensors on the CPU, if it keeps count."""

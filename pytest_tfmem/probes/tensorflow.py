@@ -6,8 +6,8 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -195,14 +195,16 @@ class TensorFlowProbe(Backend):
         self._evens_out_pool = True
         self._prepare()
 
-    def requested_shares(self, call: Callable[[], object]) -> dict[str, float]:
-        if not self.runs_keras() or not _runtime.allocators():
-            return {}
+    @contextmanager
+    def requested_shares(self) -> Iterator[dict[str, float]]:
+        shares: dict[str, float] = {}
         with ExitStack() as undo:
-            if not (profile := Profile.try_to_start(undo)):
-                return {}
-            call()
-        return {place: profile.requested_share(place) for place in self.gpus() or [STAND_IN]}
+            profile = (
+                Profile.try_to_start(undo) if self.runs_keras() and self.has_started() else None
+            )
+            yield shares
+        if profile:
+            shares |= {place: profile.requested_share(place) for place in self.gpus() or [STAND_IN]}
 
     def cpu_tensors(self) -> HighWater | None:
         allocators = _runtime.allocators()

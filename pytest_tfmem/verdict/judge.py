@@ -9,7 +9,7 @@ from pytest_tfmem.result import HOST, STAND_IN, Card, Finding
 from pytest_tfmem.units import MB, format_size, round_up
 from pytest_tfmem.verdict.growth import Growth
 
-# The headroom in a budget that we propose. Peaks of identical steps differ by about 5%.
+# The headroom in a budget that we propose. Peaks of identical steps differ by up to 20%.
 HEADROOM = 1.25
 # What the first test to use a part of the framework pays for all: kernels, stacks, lazy imports.
 FIRST_USE = 16 * MB

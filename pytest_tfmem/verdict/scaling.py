@@ -114,6 +114,13 @@ def judge_projection(projection: Projection, budget: Budget) -> list[Finding]:
     return [Finding(name, headline, limit, projection.projected, place, False, details, advice)]
 
 
+def lawless(projections: Sequence[Projection], budget: Budget) -> list[Projection]:
+    """Those with no law that a budget needs; with no budget at all, the caller needs each."""
+    unlimited = budget.host is None and budget.gpu is None
+    needed = [each for each in projections if unlimited or limit_of(budget, each.place) is not None]
+    return [each for each in needed if each.projected is None]
+
+
 def describe_points(projection: Projection) -> str:
     points = zip(projection.sizes, projection.peaks, strict=True)
     return ", ".join(f"{format_size(peak)} at {size:,g}" for size, peak in points)
