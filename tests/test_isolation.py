@@ -120,6 +120,11 @@ def test_a_child_that_cannot_find_its_test_is_no_pass(run):
     assert "was not collected again" in tests.output
 
 
+def test_a_framework_that_cannot_be_imported_stops_no_other_test(run, pytester):
+    pytester.makepyfile(tensorflow="raise AttributeError('broken')")
+    run("@pytest.mark.mem_budget(isolate=True)\ndef test_it(): pass").assert_as_named()
+
+
 def test_coverage(run, pytester):
     pytester.makepyfile(module="def used():\n    return 1\ndef unused():\n    return 2")
     tests = run(

@@ -37,6 +37,15 @@ class IsolatedProcess:
         self._capture_files: list[int] = []
 
     def __enter__(self) -> IsolatedProcess:
+        try:
+            self._start()
+        except (EOFError, ConnectionError):
+            # The fork server died importing a framework. If the test needs it, it will say why.
+            self._job.may_fork = False
+            self._start()
+        return self
+
+    def _start(self) -> None:
         context: Any = multiprocessing.get_context("forkserver" if self._job.may_fork else "spawn")
         if self._job.may_fork:
             context.set_forkserver_preload([*_frameworks(), *_OWN_MODULES])
@@ -53,7 +62,6 @@ class IsolatedProcess:
                 new = set(psutil.Process().children()) - before
                 _helpers.extend(each for each in new if each.pid != self._keeper.pid)
                 children.ignored_pids.update(each.pid for each in _helpers)
-        return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._lifeline.close()
