@@ -10,7 +10,7 @@ import types
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack
-from time import monotonic
+from time import thread_time
 from typing import Any
 
 from pytest_tfmem.diagnosis.case import Witness
@@ -33,7 +33,7 @@ class GrowingContainers(Witness):
         self._seen: set[int] = set()
         self._names: dict[int, str] = {}
         self._walks: list[list[list[object]]] = []
-        deadline = monotonic() + _MOST_SECONDS
+        deadline = thread_time() + _MOST_SECONDS
         modules = [
             (name, each)
             for name, each in sys.modules.copy().items()
@@ -79,7 +79,7 @@ class GrowingContainers(Witness):
                 self._names[id(root)] = name
                 level.append(root)
         levels = []
-        while level and monotonic() < deadline:
+        while level and thread_time() < deadline:
             levels.append(level)
             found = {id(each): each for each in gc.get_referents(*level)}
             level = [

@@ -15,6 +15,8 @@ from pytest_tfmem.units import MB
 
 # Three steps tell what a step keeps from what it replaces; a second's worth makes it plain.
 _FEWEST_STEPS, _AMPLE_SECONDS = 3, 1.0
+# Enough to outweigh what the last step still holds, and what starts up for the tracers.
+_AMPLE_GROWTH = 2 * MB
 # Leaves time for the analysis within ten seconds.
 _MOST_SECONDS = 6.0
 # The traced steps go on leaking, perhaps after the plugin has given up for lack of room.
@@ -52,7 +54,8 @@ class Investigation:
             with _harmless(self._diagnosis, type(witness).__name__):
                 witness.step_done()
         seconds = monotonic() - self._started
-        ample = seconds > _AMPLE_SECONDS or self._steps >= self.MOST_STEPS
+        stands_out = seconds > _AMPLE_SECONDS and self._rate * self._steps > _AMPLE_GROWTH
+        ample = stands_out or self._steps >= self.MOST_STEPS
         return not (
             self._steps >= self._most_steps
             or (ample and self._steps >= self._wanted_steps)
