@@ -137,6 +137,8 @@ class MeasuredTest:
 
     def finish(self, *, passed: bool) -> None:
         """Complete the result. If the body `passed`, also judge what no driver has judged."""
+        for backend in self.meter.backends if passed else ():
+            backend.wait_for_pending_ops()
         self._close_loop(judged=passed)
         self.meter.poll()
         self.update_result()

@@ -92,6 +92,9 @@ class Backend(Probe, ABC):
     @abstractmethod
     def ran_out_of_memory(self, error: BaseException) -> bool: ...
 
+    def wait_for_pending_ops(self) -> None:
+        """Under asynchronous execution, an op may not have allocated anything yet."""
+
     def may_hold_tensors(self) -> bool:
         return self.has_started()
 

@@ -135,15 +135,19 @@ class TensorFlowProbe(Backend):
         allocators = _runtime.allocators()
         if not allocators:
             return {}
-        may_lag = allocators.gpus or not tf.config.experimental.get_synchronous_execution()
-        if may_lag and tf_internals.initialised_context() and tf.executing_eagerly():
-            tf.test.experimental.sync_devices()
+        self.wait_for_pending_ops()
         return {
             TENSOR_POOL if place == _CPU else Counter(place, "TensorFlow's allocator"): (
                 use.peek(self).now
             )
             for place, use in allocators.use.items()
         }
+
+    def wait_for_pending_ops(self) -> None:
+        if tf_internals.initialised_context() and tf.executing_eagerly():
+            synchronous = tf.config.experimental.get_synchronous_execution()
+            if self.gpus() or not synchronous:
+                tf.test.experimental.sync_devices()
 
     def release(self) -> None:
         if pool := self._pool():
