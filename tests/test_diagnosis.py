@@ -71,7 +71,8 @@ def test_leak_in_a_data_set(tfmem):
             yield 0
 
     dataset = tf.data.Dataset.from_generator(rows, output_signature=tf.TensorSpec((), tf.int32))
-    assert line_of(rows, "kept") in breach(tfmem.dataset, dataset, 200)
+    # tf.data reads the generator up to some 200 elements ahead, so fewer steps show one burst.
+    assert line_of(rows, "kept") in breach(tfmem.dataset, dataset, 2000)
 
 
 @leak_budget

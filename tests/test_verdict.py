@@ -83,6 +83,23 @@ def test_every_fiftieth_step_is_caught_in_slow_steps_and_in_short_runs(phase):
     assert_leak(simulate(checkpoints, steps=250), 20 * KB, rel=0.25)
 
 
+@pytest.mark.parametrize("phase", range(0, 50, 7))
+def test_a_harmless_trickle_does_not_hide_a_leak_that_comes_now_and_then(phase):
+    verdict = simulate(lambda step: (step + phase) // 50 * MB + KB * step, steps=250)
+    assert_leak(verdict, 21 * KB, rel=0.25)
+
+
+def test_leak_in_a_producer_that_runs_ahead_in_bursts():
+    """As recorded from a generator behind tf.data's own prefetch."""
+    steps = [1, 28, 40, 51, 64, 78, 90, 101, 108, 114, 121, 132, 145, 150, 157, 169, 180, 190]
+    made = [0, 29, 49, 52, 81, 89, 118, 118, 142, 148, 153, 152, 152, 152, 191, 201, 201, 200]
+    recording = Recording()
+    for step, elements in zip(steps, made, strict=True):
+        recording.add(step, {HEAP: elements * 50 * KB}, {}, {})
+    verdict = assess(recording, Run("dataset", False, steps=190), {}, Budget())
+    assert_leak(verdict, 50 * KB, rel=0.25)
+
+
 @seeds
 def test_noise_alone(seed):
     rng = random.Random(seed)

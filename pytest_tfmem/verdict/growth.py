@@ -20,9 +20,9 @@ NOISE_FLOOR = 32 * KB
 _LATE_WARMUP = 128 * KB
 # A counter this close to its final level has finished warming up.
 _WARM_SLACK = 256 * KB
-# Shares of the run in which growth is looked for: the second half, and failing that nearly
-# all of it, which a leak needs that comes only now and then.
-_JUDGED_SHARES = (1 / 2, 7 / 8)
+# Growth is looked for in the second half of the run, which is the warmest, and in nearly all of
+# it, which a leak needs that comes in bursts or only now and then.
+_RECENT_SHARE, _WHOLE_SHARE = 1 / 2, 7 / 8
 # Shares of the run that a final plateau may take up.
 _PLATEAU_SHARES = (1 / 3, 1 / 5, 1 / 10, 1 / 20)
 # Growth below this share of the rate before counts as a pause or a stop.
@@ -85,14 +85,14 @@ def movement(readings: Readings, last_steps: float) -> dict[str, Trend]:
 
 
 def steady_trend(series: Series) -> Trend:
-    for share in _JUDGED_SHARES:
-        judged = series.last(series.steps[-1] * share)
-        trend = fit_trend(judged, without_jumps=True)
-        if trend.least > 0 and trend.rate * judged.span > NOISE_FLOOR:
-            if _is_given_back(series, judged, trend.rate):
-                return Trend()
-            return _plateau(series, trend.rate) or trend
-    return Trend()
+    recent, whole = (series.last(series.steps[-1] * each) for each in (_RECENT_SHARE, _WHOLE_SHARE))
+    judged, trend, longer = recent, _rise(recent), _rise(whole)
+    # What passes for a jump or two in the second half may be a habit of the whole run.
+    if longer and (not trend or (longer.least > trend.least and _may_grow_at(recent, longer.rate))):
+        judged, trend = whole, longer
+    if not trend or _is_given_back(series, judged, trend.rate):
+        return Trend()
+    return _plateau(series, trend.rate) or trend
 
 
 def rates_of(growth: Mapping[str, Growth]) -> dict[Counter, float]:
@@ -139,6 +139,16 @@ def _trends(readings: Readings, estimate: Callable[[Series], Trend]) -> dict[Cou
         elif HEAP not in trends:
             trends[RESIDENT] = unexplained
     return trends
+
+
+def _rise(series: Series) -> Trend | None:
+    """The trend without one-time jumps, if it stands out from the noise."""
+    trend = fit_trend(series, without_jumps=True)
+    return trend if trend.least > 0 and trend.rate * series.span > NOISE_FLOOR else None
+
+
+def _may_grow_at(series: Series, rate: float) -> bool:
+    return rate <= fit_trend(series).most
 
 
 def _is_given_back(whole: Series, judged: Series, rate: float) -> bool:
