@@ -92,7 +92,7 @@ def test_stand_in(run, onednn):
         peak, *parts = sizes(re.search("Tensors at the peak of .*", text)[0])
         assert sum(parts) == pytest.approx(peak, rel=0.05), text
         assert re.search(r"weights 4.2\d? MB", text), text
-        assert re.search(r"optimizer state (8.4|12.)", text), text
+        assert re.search(r"optimizer state 8.4\d MB", text), text
         assert re.search(
             r"16.8 MB  (activations|gradients): .*(wide|deep).*\[32,64,64,32\]", text
         ), text

@@ -24,7 +24,7 @@ from pytest_tfmem.units import format_size
 from pytest_tfmem.user_code import array_type
 
 WEIGHTS, OPTIMIZER, ACTIVATIONS = "weights", "optimizer state", "activations"
-GRADIENTS, INPUT = "gradients", "input"
+GRADIENTS, UPDATES, INPUT = "gradients", "optimizer scratch", "input"
 _INPUT_OPS = re.compile(r"^$|Iterator|Optional|EagerConst|_Send|_Recv")
 _GRADIENT_OPS = re.compile(r"gradient_tape|^gradients|Grad\b|Backprop")
 _OPTIMIZER_OPS = re.compile(r"^(\w*/)?(adam|ada[a-z]+|sgd|rmsprop|nadam|ftrl|lion|lamb|muon)", re.I)
@@ -55,7 +55,7 @@ class TensorsAtPeak(Witness):
         ]
         for optimizer in keras_classes("optimizers", "Optimizer"):
             method = "apply" if hasattr(optimizer, "apply") else "apply_gradients"
-            spans.append((optimizer, method, lambda _: OPTIMIZER))
+            spans.append((optimizer, method, lambda _: UPDATES))
         for owner, method, name in spans:
             undo.enter_context(wrapped(owner, method, _spanning(name)))
         undo.enter_context(
@@ -100,7 +100,7 @@ class TensorsAtPeak(Witness):
                 rest = block.requested - sum(buffer.size for buffer in named)
                 yield Live(max(rest, 0), "XLA scratch", "unnamed")
             else:
-                layer = "/".join(span for span in block.spans if span not in (GRADIENTS, OPTIMIZER))
+                layer = "/".join(span for span in block.spans if span not in (GRADIENTS, UPDATES))
                 op = "/".join(filter(None, (layer, describe_op(block.op)))) or "copy"
                 yield Live(
                     block.requested,
@@ -120,8 +120,8 @@ def _spanning(name: Callable[[Any], str]) -> Callable[..., Any]:
 def _role(op: str, spans: tuple[str, ...]) -> str:
     if GRADIENTS in spans or _GRADIENT_OPS.search(op):
         return GRADIENTS
-    if OPTIMIZER in spans or _OPTIMIZER_OPS.search(op):
-        return OPTIMIZER
+    if UPDATES in spans or _OPTIMIZER_OPS.search(op):
+        return UPDATES
     return INPUT if _INPUT_OPS.search(op) and not spans else ACTIVATIONS
 
 
