@@ -52,6 +52,11 @@ class Case:
         return max(longest_pause(self.readings[counter], rates[counter]), 1)
 
 
+def keeps_happening(times: int, steps: int, period: int) -> bool:
+    """Once may be the last traced step's leftover, unless there was time for no more."""
+    return times >= (2 if steps >= 2 * period else 1)
+
+
 class Witness:
     """Watches a few more steps, and then adds what it saw to the diagnosis."""
 

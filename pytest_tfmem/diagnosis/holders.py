@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from time import thread_time
 from typing import Any
 
-from pytest_tfmem.diagnosis.case import Witness
+from pytest_tfmem.diagnosis.case import Witness, keeps_happening
 from pytest_tfmem.result import Diagnosis, Section
 from pytest_tfmem.user_code import array_type, frames, is_array, is_users
 
@@ -49,12 +49,11 @@ class GrowingContainers(Witness):
         ]
 
     def report(self, diagnosis: Diagnosis, steps: int) -> None:
-        # One more item may be the last step's, on its way out.
+        changes = ((each, (_length(each) or 0) - before) for each, before in self._lengths)
         grown = [
             (container, added)
-            for container, before in self._lengths
-            if (added := (_length(container) or 0) - before)
-            >= (2 if steps >= 2 * self.case.period else 1)
+            for container, added in changes
+            if keeps_happening(added, steps, self.case.period)
         ]
         weighed = [
             (self._weigh(container, added), container, added)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from pytest_tfmem.diagnosis.case import keeps_happening
+
 
 @dataclass
 class Retrace:
@@ -34,5 +36,4 @@ class Evidence:
     kept: Counter[str] = field(default_factory=Counter)
 
     def keeps_happening(self, times: int) -> bool:
-        """Once may be the last step's leftover, unless there was time for no more."""
-        return times >= (2 if self.steps >= 2 * self.period else 1)
+        return keeps_happening(times, self.steps, self.period)
