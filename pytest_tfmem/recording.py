@@ -10,9 +10,9 @@ from pytest_tfmem.result import HOST
 
 K = TypeVar("K", bound=Hashable)
 
-# Readings thin out as a run goes on, so this is enough for a hundred million steps. The room is
-# taken at once, so that the recording itself does not look like growth.
-_ROOM = 2048
+# Room is taken at once and then doubled, so that the recording is never steady growth. This many
+# rows stay within a counter's noise, and readings thin out, so they last for thousands of steps.
+_ROOM = 256
 
 
 class Counter(NamedTuple):

@@ -7,6 +7,9 @@ import os
 import re
 from typing import NamedTuple
 
+# Room for the status of a user in a thousand groups. The sampler holds a buffer of this size
+# while the heap is being read, so it must stay well within that counter's noise.
+_LONGEST_FILE = 2**14
 _KILOBYTES = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
 _STATUS = re.compile(
     rb"VmHWM:\s*(\d+).*?RssAnon:\s*(\d+).*?RssFile:\s*(\d+).*?RssShmem:\s*(\d+).*?VmData:\s*(\d+)",
@@ -24,7 +27,7 @@ class Status(NamedTuple):
 
 def read(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
-        return file.read(8192)
+        return file.read(_LONGEST_FILE)
 
 
 def sizes(path: str) -> dict[bytes, int]:
@@ -39,7 +42,7 @@ def _own_file(name: str, flags: int, pid: int) -> int:
 
 
 def own_status() -> Status:
-    text = os.pread(_own_file("status", os.O_RDONLY, os.getpid()), 65536, 0)
+    text = os.pread(_own_file("status", os.O_RDONLY, os.getpid()), _LONGEST_FILE, 0)
     if not (match := _STATUS.search(text)):
         raise OSError("/proc/self/status lacks a field")
     return Status(*(int(kilobytes) * 1024 for kilobytes in match.groups()))
