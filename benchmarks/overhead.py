@@ -1,8 +1,8 @@
 """What measuring adds to a step."""
 
 from benchmarks.harness import print_recorded
+from benchmarks.step_timing import COLUMNS
 
 
 def main(*selection):
-    header = ["Case", "Steps", "Bare step", "Measured / bare", "Microseconds added"]
-    print_recorded("step_cases.py", header, *selection)
+    print_recorded("step_cases.py", ["Case", *COLUMNS], *selection)

@@ -9,53 +9,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pytest_tfmem import Tfmem
-from pytest_tfmem.budget import UNLIMITED
-from pytest_tfmem.guard.guard import Guard
-from pytest_tfmem.measured_test import MeasuredTest
+from benchmarks import step_timing
 from pytest_tfmem.units import format_size
 
-# Bare and measured runs alternate, and the best of each counts: noise only ever adds time.
-ROUNDS, SECONDS_PER_ROUND = 4, 1.5
-
-
-def timed(run, *, measured):
-    """The seconds that `run(tfmem)` takes, with everything that a marked test has around it."""
-    tfmem, started = Tfmem(), time.perf_counter()
-    if measured:
-        with (
-            MeasuredTest("benchmark", UNLIMITED) as test,
-            Guard(test, print, expects_steps=True, isolated=False),
-            tfmem._activated(test),
-        ):
-            run(tfmem)
-            test.finish(passed=True)
-    else:
-        with tfmem._activated(None):
-            run(tfmem)
-    return time.perf_counter() - started
+# TensorFlow's steps vary by several percent from run to run, and Python's hardly at all.
+PAIRS, PAIRS_OF_PYTHON = 11, 3
 
 
 @pytest.fixture
 def compare(record_property):
-    def compare(run, steps=None):
+    def compare(run, pairs=PAIRS, seconds=1.5):
         """`run(tfmem, n)` runs `n` steps."""
-        timed(lambda tfmem: run(tfmem, 10), measured=True)
-        steps = steps or max(
-            int(SECONDS_PER_ROUND * 20 / timed(lambda tfmem: run(tfmem, 20), measured=False)), 20
-        )
-        pairs = [
-            [
-                timed(lambda tfmem: run(tfmem, steps), measured=each) / steps
-                for each in (False, True)
-            ]
-            for _ in range(ROUNDS)
-        ]
-        bare, measured = map(min, zip(*pairs, strict=True))
-        ratio = measured / bare
-        record_property(
-            "row", f"{steps:,} | {bare * 1e3:.3g} ms | {ratio:.3f} | {(ratio - 1) * bare * 1e6:.1f}"
-        )
+        record_property("row", " | ".join(step_timing.compare(run, seconds, pairs)))
 
     return compare
 
@@ -78,11 +43,11 @@ sizes = pytest.mark.parametrize("width", [400, 1600])
 
 
 def test_empty_step(compare):
-    compare(lambda tfmem, n: tfmem.steps(list, n), 10**6)
+    compare(lambda tfmem, n: tfmem.steps(list, n), PAIRS_OF_PYTHON)
 
 
 def test_one_millisecond_of_python(compare):
-    compare(lambda tfmem, n: tfmem.steps(one_millisecond, n))
+    compare(lambda tfmem, n: tfmem.steps(one_millisecond, n), PAIRS_OF_PYTHON)
 
 
 @sizes
@@ -96,7 +61,7 @@ def test_loop(compare):
         for _ in tfmem.loop(n):
             one_millisecond()
 
-    compare(run)
+    compare(run, PAIRS_OF_PYTHON)
 
 
 def test_follow(compare):
@@ -107,7 +72,7 @@ def test_follow(compare):
             for _ in range(n):
                 script.step()
 
-    compare(run)
+    compare(run, PAIRS_OF_PYTHON)
 
 
 @pytest.mark.parametrize("side", [128, 400])
@@ -132,16 +97,14 @@ def test_fit_evaluate(compare, width):
 
 def test_own_memory_over_a_million_steps(tfmem, record_property):
     result = tfmem.steps(list, 10**6)
-    record_property(
-        "row", f"1,000,000 | peak {format_size(result.host_peak)} | leak {result.leak} | "
-    )
+    peak, leak = format_size(result.host_peak), format_size(result.leak)
+    record_property("row", f"1,000,000 | peak {peak}, growth {leak}/step")
 
 
 @pytest.mark.parametrize("seconds", [1.5, 15])
-def test_in_a_fragmented_heap_of_3_gb(compare, seconds, monkeypatch):
-    monkeypatch.setitem(globals(), "ROUNDS", 1)
+def test_in_a_fragmented_heap_of_3_gb(compare, seconds):
     rng = np.random.default_rng(0)
     blocks = [b"x" * int(size) for size in rng.integers(600, 9000, 700_000)]
     del blocks[::2]
     gc.collect()
-    compare(lambda tfmem, n: tfmem.steps(one_millisecond, n), int(seconds * 1000))
+    compare(lambda tfmem, n: tfmem.steps(one_millisecond, n), 2, seconds)
