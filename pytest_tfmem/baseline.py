@@ -47,6 +47,9 @@ class Baseline:
         alike = sorted(self._alike(test_id, environment), key=lambda each: each != environment)
         return self.environments[alike[0]][test_id] if alike else None
 
+    def was_saved_with(self, setting: str, test_id: str) -> bool:
+        return any(setting in name and test_id in each for name, each in self.environments.items())
+
     def record(self, result: Result) -> None:
         for environment in self._alike(result.test_id, result.environment):
             del self.environments[environment][result.test_id]

@@ -9,6 +9,8 @@ from typing import Any
 BACKENDS = ("tensorflow", "torch", "jax")
 KERAS_PACKAGES = ("keras", "tf_keras")
 FRAMEWORKS = (*BACKENDS, *KERAS_PACKAGES)
+# Puts every CPU tensor in TensorFlow's pool, which counts them. It also moves host peaks.
+POOL_EVERY_TENSOR = "TF_CPU_ALLOCATOR_USE_BFC"
 
 
 def loaded(name: str) -> Any:

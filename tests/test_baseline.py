@@ -5,6 +5,7 @@ import pytest
 
 from pytest_tfmem import baseline
 from pytest_tfmem.baseline import BaselineError
+from pytest_tfmem.probes.nvml import installed_cards
 from pytest_tfmem.result import Figures, Result
 from pytest_tfmem.units import KB, MB, Tolerance
 from pytest_tfmem.verdict.baseline import judge_baseline
@@ -56,6 +57,23 @@ def test_save_and_compare(run, pytester, xdist):
     assert re.search(rf"improved: test_it.py::test_b: host went from {about_100} to", tests.output)
     assert "new, not in the baseline: test_it.py::test_broken" in tests.output
     assert tests["test_c"].result["baseline"]
+
+
+@pytest.mark.skipif(bool(installed_cards()), reason="only the stand-in changes the allocator")
+def test_a_gpu_budget_elsewhere_in_the_suite_is_part_of_the_environment(run, pytester):
+    suite = """
+        import tensorflow as tf
+        @pytest.mark.mem_budget(host="1GB")
+        def test_host(): tf.ones(1)
+        @pytest.mark.mem_budget(gpu="1GB")
+        def test_gpu(): tf.ones(1)
+    """
+    path = pytester.path / "baseline.json"
+    saved = run(suite, f"--tfmem-save-baseline={path}")["test_host"].result
+    alone = run(suite, "-k", "host")["test_host"].result
+    compared = run(suite, "-k", "host", f"--tfmem-baseline={path}")["test_host"].result
+    assert alone["environment"] != saved["environment"] == compared["environment"]
+    assert compared["baseline"]
 
 
 def test_saving_a_part_keeps_the_rest(run, pytester):

@@ -49,7 +49,7 @@ class _Activation:
         if self._settings.baseline or self._settings.save_baseline:
             from pytest_tfmem.plugin.baselines import Baselines
 
-            config.pluginmanager.register(Baselines(config), "tfmem-baselines")
+            config.pluginmanager.register(Baselines(config), options.BASELINES_PLUGIN)
         if self._settings.measures_all:
             self.reporting()
 
@@ -70,7 +70,7 @@ class _Activation:
             from pytest_tfmem.plugin.reporting import Reporting
 
             self._reporting = Reporting(self._config)
-            self._config.pluginmanager.register(self._reporting, "tfmem-reporting")
+            self._config.pluginmanager.register(self._reporting, options.REPORTING_PLUGIN)
         return self._reporting
 
     @pytest.hookimpl(tryfirst=True)

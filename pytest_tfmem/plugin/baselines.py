@@ -10,8 +10,14 @@ import pytest
 from pytest_tfmem import baseline
 from pytest_tfmem.baseline import Baseline, BaselineError
 from pytest_tfmem.diagnosis import Case
+from pytest_tfmem.frameworks import POOL_EVERY_TENSOR
 from pytest_tfmem.measured_test import MeasuredTest
-from pytest_tfmem.plugin.options import ISOLATED_CHILD_PLUGIN, require_writable, settings_key
+from pytest_tfmem.plugin.options import (
+    ISOLATED_CHILD_PLUGIN,
+    REPORTING_PLUGIN,
+    require_writable,
+    settings_key,
+)
 from pytest_tfmem.reports.baseline import summarise
 from pytest_tfmem.result import Diagnosis, Result
 from pytest_tfmem.verdict.baseline import judge_baseline
@@ -31,6 +37,11 @@ class Baselines:
             self.baseline = msgspec.convert(sent, Baseline) if sent else None
         else:
             self._read_files()
+
+    def needs_tensor_pool(self, items: list[pytest.Item]) -> bool:
+        """Whether they were saved beside a `gpu` budget, which this run may have left out."""
+        saved = self.baseline or Baseline()
+        return any(saved.was_saved_with(POOL_EVERY_TENSOR, item.nodeid) for item in items)
 
     def check(self, test: MeasuredTest) -> None:
         result = test.result
@@ -55,7 +66,7 @@ class Baselines:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._settings.writes_reports or self._config.getoption("collectonly"):
             return
-        reporting: Any = self._config.pluginmanager.get_plugin("tfmem-reporting")
+        reporting: Any = self._config.pluginmanager.get_plugin(REPORTING_PLUGIN)
         results: list[Result] = (
             [each for each in reporting.results() if each.marked] if reporting else []
         )

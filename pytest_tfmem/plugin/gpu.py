@@ -10,12 +10,17 @@ import pytest
 
 from pytest_tfmem.budget import Budget
 from pytest_tfmem.errors import CannotMeasure
+from pytest_tfmem.frameworks import POOL_EVERY_TENSOR
 from pytest_tfmem.measured_test import MeasuredTest
 from pytest_tfmem.plugin.options import ISOLATED_CHILD_PLUGIN, budget_of, is_marked, settings_key
 from pytest_tfmem.probes.meter import loaded_backends
 from pytest_tfmem.probes.nvml import installed_cards
 
 _SKIP_REASON = "a gpu budget needs a GPU that keeps count (--tfmem-no-gpu=skip)"
+
+
+def _tensorflow_has_started() -> bool:
+    return any(each.name == "tensorflow" and each.has_started() for each in loaded_backends())
 
 
 class GpuAccess:
@@ -32,7 +37,8 @@ class GpuAccess:
         if self._takes_turns:
             self._set_default("TF_FORCE_GPU_ALLOW_GROWTH")  # or the first worker takes the card
         elif not installed_cards():
-            self._set_default("TF_CPU_ALLOCATOR_USE_BFC")  # counts every tensor, for the stand-in
+            _tensorflow_has_started()  # if so, its probe now notes the settings that it had
+            self._set_default(POOL_EVERY_TENSOR)  # for the stand-in
 
     def require(self, budget: Budget) -> None:
         """Skip before the test runs, where it is already plain that there is no GPU."""
@@ -66,7 +72,7 @@ class GpuAccess:
                     if budget_of(item).gpu is not None:
                         turn.enter_context(machine_lock(f"gpu {os.getenv('CUDA_VISIBLE_DEVICES')}"))
             result = yield
-        if any(each.name == "tensorflow" and each.has_started() for each in loaded_backends()):
+        if _tensorflow_has_started():
             self._until_started.close()
         return result
 

@@ -18,6 +18,7 @@ from pytest_tfmem.plugin import failures, pytest_internals
 from pytest_tfmem.plugin.fixtures import FixtureMemory
 from pytest_tfmem.plugin.gpu import GpuAccess
 from pytest_tfmem.plugin.options import (
+    BASELINES_PLUGIN,
     ISOLATED_CHILD_PLUGIN,
     RESULT_ATTRIBUTE,
     budget_of,
@@ -49,7 +50,8 @@ class Measuring:
             self._fixtures.wanted_later.update(getattr(item, "fixturenames", ()))
             with suppress(CannotMeasure):  # that test will say so
                 self._fixtures.wants_stand_in |= budget_of(item).gpu is not None
-        if self._fixtures.wants_stand_in:
+        baselines = self._config.pluginmanager.get_plugin(BASELINES_PLUGIN)
+        if self._fixtures.wants_stand_in or (baselines and baselines.needs_tensor_pool(marked)):
             self._gpu.prepare()
 
     def tfmem_of(self, item: pytest.Item) -> Tfmem:
@@ -147,7 +149,7 @@ class Measuring:
             return None
         if error is None:
             self._gpu.skip_if_absent(test)
-            if baselines := self._config.pluginmanager.get_plugin("tfmem-baselines"):
+            if baselines := self._config.pluginmanager.get_plugin(BASELINES_PLUGIN):
                 baselines.check(test)
         failure: BaseException | None = test.take_failure()
         if failure and out_of_memory:

@@ -18,6 +18,8 @@ MARKER = "mem_budget"
 FIXTURE = "tfmem"
 # The attribute of a test's report that carries its result, as plain data, between processes.
 RESULT_ATTRIBUTE = "tfmem"
+BASELINES_PLUGIN = "tfmem-baselines"
+REPORTING_PLUGIN = "tfmem-reporting"
 ISOLATED_CHILD_PLUGIN = "tfmem-isolated-child"
 
 _FLAGS = {

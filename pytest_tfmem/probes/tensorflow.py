@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from pytest_tfmem import tf_internals
+from pytest_tfmem.frameworks import POOL_EVERY_TENSOR
 from pytest_tfmem.probes.base import Backend, Gauge, HighWater, Observer
 from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.probes.profile import Profile
@@ -23,6 +24,10 @@ from pytest_tfmem.units import MB
 from pytest_tfmem.user_code import frames, is_users
 
 _CPU = "CPU:0"
+
+
+def _is_pooling_requested() -> bool:
+    return os.getenv(POOL_EVERY_TENSOR, "").lower() in ("true", "1")
 
 
 class _Allocators:
@@ -39,6 +44,7 @@ class _Allocators:
         ]
         self.use = {place: use for place in (_CPU, *self.gpus) if (use := self._open(place))}
         self.pool = TensorPool(self.use[_CPU]) if _CPU in self.use else None
+        self.pools_every_tensor = _is_pooling_requested()
         self._alive: dict[str, bool] = {}
 
     def _open(self, place: str) -> HighWater | None:
@@ -164,6 +170,9 @@ class TensorFlowProbe(Backend):
         settings = [f"tensorflow {'.'.join(tf.__version__.split('.')[:2])}"]
         if tf_internals.uses_onednn():
             settings.append("oneDNN")
+        allocators = _runtime.allocators()
+        if allocators.pools_every_tensor if allocators else _is_pooling_requested():
+            settings.append(POOL_EVERY_TENSOR)
         if allocator := os.getenv("TF_GPU_ALLOCATOR"):
             settings.append(allocator)
         return " ".join(settings)

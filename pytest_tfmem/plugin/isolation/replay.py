@@ -20,7 +20,7 @@ from pytest_tfmem.guard.guard import IDLE_HANG_SECONDS
 from pytest_tfmem.plugin import failures, pytest_internals
 from pytest_tfmem.plugin.isolation.job import Heartbeat, Identity, Job, Message
 from pytest_tfmem.plugin.isolation.process import CAN_FORK, IsolatedProcess, stop_fork_server
-from pytest_tfmem.plugin.options import RESULT_ATTRIBUTE
+from pytest_tfmem.plugin.options import BASELINES_PLUGIN, RESULT_ATTRIBUTE
 from pytest_tfmem.plugin.watching import GIL_GRACE_SECONDS
 from pytest_tfmem.probes.meter import loaded_backends
 from pytest_tfmem.reports.message import failure_message
@@ -85,7 +85,7 @@ class Replay:
         if plugins.has_plugin("randomly"):
             options["randomly_seed"] = config.getoption("randomly_seed")
         coverage = _running_coverage()
-        baselines: Any = plugins.get_plugin("tfmem-baselines")
+        baselines: Any = plugins.get_plugin(BASELINES_PLUGIN)
         return Job(
             Identity.of(self._item),
             str(self._item.path),
