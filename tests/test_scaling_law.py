@@ -28,6 +28,13 @@ def test_law_is_found_through_noise(law, words, seed):
     assert abs(projection.projected - law(6400)) <= 2 * projection.uncertainty
 
 
+@pytest.mark.parametrize("first", [1e3, 1e6, 1e9, 1e12])
+def test_large_sizes_close_together(first):
+    sizes = [first, first + 1, first + 2]
+    projection = project("host", sizes, [10 * MB, 20 * MB, 30 * MB], first + 9, Budget())
+    assert projection.projected == pytest.approx(100 * MB, rel=0.01)
+
+
 def test_largest_size_that_fits():
     peaks = [100 * MB + 1000 * size**2 for size in SIZES]
     assert project("GPU:0", SIZES, peaks, 6400, Budget(gpu=1100 * MB + 1)).largest_size == 1000

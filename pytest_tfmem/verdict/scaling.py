@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from itertools import accumulate
+from statistics import fmean, linear_regression
 from typing import NamedTuple
 
 from pytest_tfmem.budget import Budget
@@ -30,7 +30,11 @@ _LAWS = ((), (1,), (2,), (1, 2))
 
 class _Fit(NamedTuple):
     coefficients: list[float]  # of 1, size and size squared
-    worst_miss: float
+    misses: list[float]
+
+    @property
+    def worst_miss(self) -> float:
+        return max(map(abs, self.misses))
 
     def at(self, size: float) -> float:
         return value_at(self.coefficients, size)
@@ -126,23 +130,23 @@ def describe_points(projection: Projection) -> str:
     return ", ".join(f"{format_size(peak)} at {size:,g}" for size, peak in points)
 
 
-def _fit(sizes: Sequence[float], peaks: Sequence[float], powers: Sequence[int]) -> _Fit:
-    """Least squares, in exact arithmetic since squares of large sizes are ill-conditioned."""
-    terms = (0, *powers)
-    points = [(Fraction(size), Fraction(peak)) for size, peak in zip(sizes, peaks, strict=True)]
-    rows = [
-        [Fraction(sum(x ** (row + column) for x, _ in points)) for column in terms]
-        + [Fraction(sum(y * x**row for x, y in points))]
-        for row in terms
-    ]
-    for index in range(len(terms)):
-        rows[index] = [value / rows[index][index] for value in rows[index]]
-        for other, row in enumerate(rows):
-            if other != index:
-                rows[other] = [a - row[index] * b for a, b in zip(row, rows[index], strict=True)]
-    solution = {power: float(row[-1]) for power, row in zip(terms, rows, strict=True)}
-    fit = _Fit([solution.get(power, 0.0) for power in range(3)], 0)
-    return fit._replace(worst_miss=max(abs(fit.at(float(x)) - float(y)) for x, y in points))
+def _fit(sizes: Sequence[float], values: Sequence[float], powers: Sequence[int]) -> _Fit:
+    """Least squares, one power at a time: each explains what the lower ones have left over."""
+    if not powers:
+        mean = fmean(values)
+        return _Fit([mean, 0, 0], [value - mean for value in values])
+    *lower, power = powers
+    rest, term = _fit(sizes, values, lower), _fit(sizes, [size**power for size in sizes], lower)
+    if len(set(term.misses)) == 1:  # sizes too close together for this power to show
+        return rest
+    factor = linear_regression(term.misses, rest.misses).slope
+
+    def less_the_term(whole: list[float], part: list[float]) -> list[float]:
+        return [a - factor * b for a, b in zip(whole, part, strict=True)]
+
+    coefficients = less_the_term(rest.coefficients, term.coefficients)
+    coefficients[power] = factor
+    return _Fit(coefficients, less_the_term(rest.misses, term.misses))
 
 
 def _uncertainty(

@@ -6,6 +6,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import groupby, pairwise
+from statistics import fmean, linear_regression
 from typing import NamedTuple
 
 # A line and the scatter around it cannot be told from fewer.
@@ -106,13 +107,12 @@ def _remove_jumps(points: list[Point]) -> list[Point]:
 
 
 def _fit_line(points: list[Point]) -> Trend:
-    count = len(points)
-    mean_x = sum(x for x, _ in points) / count
-    mean_y = sum(y for _, y in points) / count
-    spread = sum((x - mean_x) ** 2 for x, _ in points)
-    rate = sum((x - mean_x) * (y - mean_y) for x, y in points) / spread
-    scatter = sum((y - mean_y - rate * (x - mean_x)) ** 2 for x, y in points)
-    freedom = count - 2
+    steps, values = zip(*points, strict=True)
+    rate, start = linear_regression(steps, values)
+    scatter = sum((y - start - rate * x) ** 2 for x, y in points)
+    middle = fmean(steps)
+    spread = sum((x - middle) ** 2 for x in steps)
+    freedom = len(points) - 2
     # Close to Student's t at 99.5%, two-sided, for four to eight points.
     confidence = 3 + 8 / freedom
     return Trend(rate, confidence * math.sqrt(scatter / freedom / spread))
