@@ -27,7 +27,7 @@ TOOLS = {
     "rss": (),
 }
 # A check that takes longer is stopped and counts as this long, with no verdict.
-LIMIT_SECONDS = 60
+LIMIT_SECONDS = 120
 
 
 class Verdict(NamedTuple):
