@@ -32,11 +32,8 @@ class Patience:
         if steps < 0:
             return False
         if self._clock is None:
-            self._clock, self._free, self._first_level = (
-                FairClock(),
-                free_memory().free,
-                recorder.level,
-            )
+            self._clock = FairClock()
+            self._free, self._first_level = free_memory().free, recorder.level
         progress = stopping.Progress(steps, recorder.step_seconds, self._clock.elapsed())
         if judge.judge_peaks(recorder.peaks, self._budget):
             self._run.cut_short = (

@@ -20,11 +20,10 @@ def drop_last_traceback() -> None:
 
 
 def add_junit_properties(item: pytest.Item, result: Result) -> None:
+    gpu = "gpu_stand_in" if result.stand_in else "gpu"
     figures = {
         "tfmem_host_peak_bytes": result.measured.host,
-        "tfmem_gpu_stand_in_peak_bytes"
-        if result.stand_in
-        else "tfmem_gpu_peak_bytes": result.measured.gpu,
+        f"tfmem_{gpu}_peak_bytes": result.measured.gpu,
         "tfmem_leak_bytes_per_step": result.measured.leak,
     }
     item.user_properties += [

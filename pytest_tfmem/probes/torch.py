@@ -71,9 +71,8 @@ class TorchProbe(Backend):
         return [f"GPU:{index}" for index in range(count)]
 
     def dead_counters(self) -> list[str]:
-        return (
-            ["MPS:0"] if self.runs_keras() and torch.backends.mps.is_available() else []
-        )  # it keeps no peak
+        # Apple's allocator keeps no peak.
+        return ["MPS:0"] if self.runs_keras() and torch.backends.mps.is_available() else []
 
     def card_id(self, place: str) -> str | None:
         card = torch.cuda.get_device_properties(index_of(place))

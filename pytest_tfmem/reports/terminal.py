@@ -18,6 +18,10 @@ _SPARK_WIDTH = 10
 _SPARK_RANGE = 2 * MB
 _COLOURS = {"failed": "red", "xfailed": "yellow", "xpassed": "yellow", "skipped": "yellow"}
 
+_STAND_IN_NOTE = (
+    "no GPU: gpu budgets were held against the stand-in, the model's tensors on the CPU"
+)
+
 
 class Style(NamedTuple):
     verbosity: int
@@ -43,22 +47,13 @@ def table(results: list[Result], style: Style) -> list[Line]:
     ]
     for result in shown:
         lines.append((style.fit(result.test_id), _COLOURS.get(result.outcome, "green")))
-        lines.append(
-            (
-                _columns(
-                    *figures.row(result),
-                    _sparkline(figures.host_series(result, _SPARK_WIDTH), style),
-                ),
-                None,
-            )
-        )
+        sparkline = _sparkline(figures.host_series(result, _SPARK_WIDTH), style)
+        lines.append((_columns(*figures.row(result), sparkline), None))
         lines += [(f"    {each}", None) for each in figures.device_peaks(result)]
         if result.outcome == "passed":
             lines.append((f"    {figures.proposed_marker(result)}", "cyan"))
-    if len(results) > len(shown):
-        lines.append(
-            (f"... and {len(results) - len(shown):,} smaller tests (use -v for all)", None)
-        )
+    if hidden := len(results) - len(shown):
+        lines.append((f"... and {hidden:,} smaller tests (use -v for all)", None))
     return lines
 
 
@@ -74,20 +69,13 @@ def remarks(results: list[Result], style: Style) -> list[Line]:
     shown = growing[: style.most(9)]
     for result, run in shown:
         lines.append((style.fit(result.test_id), "yellow"))
-        rate = f"{format_size(run.leak or 0)}/step"
-        lines.append(
-            (
-                f"    steady growth of {rate} in {run.steps:,} steps, which no leak budget covers",
-                None,
-            )
-        )
-    if len(growing) > len(shown):
-        lines.append((f"... and {len(growing) - len(shown):,} more tests that grow (use -v)", None))
+        growth = f"{format_size(run.leak or 0)}/step in {run.steps:,} steps"
+        lines.append((f"    steady growth of {growth}, which no leak budget covers", None))
+    if hidden := len(growing) - len(shown):
+        lines.append((f"... and {hidden:,} more tests that grow (use -v)", None))
     notes = Counter(note for each in results for note in each.notes)
     if stand_ins := sum(each.stand_in for each in results):
-        notes[
-            "no GPU: gpu budgets were held against the stand-in, the model's tensors on the CPU"
-        ] = stand_ins
+        notes[_STAND_IN_NOTE] = stand_ins
     for note, count in notes.items():
         text = f"{note} ({count:,} test{'s' if count > 1 else ''})"
         lines += [(line, None) for line in textwrap.wrap(text, _WIDTH, subsequent_indent="    ")]

@@ -83,20 +83,16 @@ def rebuilding(seen: Evidence) -> Cause | None:
     )
     if not kinds or not (kept or seen.xla_compiled):
         return None
+    if kept:
+        what_stays = "their kernels or variables are kept"
+        way_out = "call keras.backend.clear_session() after each"
+    else:
+        what_stays = "XLA keeps the code it compiles for each"
+        way_out = "use a process for each"
     return Cause(
         f"{' and '.join(f'{kind}s' for kind in kinds)} rebuilt in a loop",
-        "new ones are built as the steps run, and "
-        + (
-            "their kernels or variables are kept"
-            if kept
-            else "XLA keeps the code it compiles for each"
-        ),
-        "build once and reset the weights; "
-        + (
-            "or call keras.backend.clear_session() after each"
-            if kept
-            else "or use a process for each"
-        ),
+        f"new ones are built as the steps run, and {what_stays}",
+        f"build once and reset the weights; or {way_out}",
     )
 
 

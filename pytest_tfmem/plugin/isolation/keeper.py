@@ -8,6 +8,7 @@ import os
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
+from typing import Any
 
 from pytest_tfmem.plugin.isolation.child import run_child
 from pytest_tfmem.plugin.isolation.job import Job
@@ -24,11 +25,7 @@ def keep(job: Job, messages: Connection, lifeline: Connection) -> None:
     if sys.platform == "linux":
         # Orphans, even daemonised ones, then come to us rather than to init.
         process_symbols().prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    context = (
-        multiprocessing.get_context("fork")
-        if job.may_fork
-        else multiprocessing.get_context("spawn")
-    )
+    context: Any = multiprocessing.get_context("fork" if job.may_fork else "spawn")
     child = context.Process(target=run_child, args=(job, messages, lifeline))
     try:
         child.start()

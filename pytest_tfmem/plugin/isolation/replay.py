@@ -181,11 +181,8 @@ class Replay:
             how = f"timed out, stuck in native code for {process.patience:g} s, and was killed"
         elif code is not None and code < 0:
             how = f"was killed by {signal.Signals(-code).name}"
-            how += (
-                ", as the kernel does when memory runs out"
-                if -code == getattr(signal, "SIGKILL", 0)
-                else ""
-            )
+            if how.endswith("SIGKILL"):
+                how += ", as the kernel does when memory runs out"
         else:
             how = f"exited with status {code} and no report"
         headline = f"the isolated test's process {how}"
