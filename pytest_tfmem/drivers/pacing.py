@@ -27,7 +27,7 @@ class Pacer:
         self._phase = 0.0
         self._last: Mapping[Counter, int] = {}
         self._readings = 0
-        self._has_moved = False
+        self.has_moved = False
 
     def saw(self, counters: Mapping[Counter, int]) -> None:
         self._readings += 1
@@ -37,13 +37,13 @@ class Pacer:
                 for key, size in counters.items()
                 if key != RESIDENT
             )
-            self._has_moved |= max(moves, default=0) > 2 * NOISE_FLOOR
+            self.has_moved |= max(moves, default=0) > 2 * NOISE_FLOOR
         self._last = counters
 
     def gap(self, steps: int, expected_steps: float, step_seconds: float, cost: float) -> int:
         """The number of steps until the next reading, given what the last one cost."""
         affordable = cost / (_READING_SHARE * step_seconds)
-        fewest = _FEWEST_READINGS if self._has_moved else _FEWEST_CALM_READINGS
+        fewest = _FEWEST_READINGS if self.has_moved else _FEWEST_CALM_READINGS
         gap = max(min(affordable, expected_steps / fewest), steps / _MOST_READINGS)
         self._phase = (self._phase + _GOLDEN_RATIO) % 1
         return max(round(gap * (0.75 + self._phase / 2)), 1)

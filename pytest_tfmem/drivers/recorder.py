@@ -11,10 +11,12 @@ from pytest_tfmem.drivers.plan import Plan
 from pytest_tfmem.probes.meter import Meter
 from pytest_tfmem.recording import Recording
 from pytest_tfmem.verdict import stopping
-from pytest_tfmem.verdict.assessment import Assessment, Run, assess
+from pytest_tfmem.verdict.assessment import FEWEST_STEPS, Assessment, Run, assess
 
 # A followed loop may end at any time, so it is read as if it were this share done.
 _ASSUMED_DONE = 1 / 2
+# One with a plan seldom ends early, and while nothing moves it has no line to draw if it does.
+_ASSUMED_DONE_WHILE_CALM = 1 / 8
 
 
 class Recorder:
@@ -58,7 +60,9 @@ class Recorder:
         if run.plugin_chose_steps:
             expected = max(done, stopping.shortest_run(self.step_seconds))
         elif self._plan.follows:
-            expected = min(planned or math.inf, done / _ASSUMED_DONE)
+            calm = planned and done >= FEWEST_STEPS and not self._pacer.has_moved
+            share = _ASSUMED_DONE_WHILE_CALM if calm else _ASSUMED_DONE
+            expected = min(planned or math.inf, done / share)
         else:
             expected = (planned or done) - start
         return self._pacer.gap(done, expected, self.step_seconds, cost)

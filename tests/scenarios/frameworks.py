@@ -30,12 +30,13 @@ def test_measuring_does_not_start_tensorflow(tfmem):
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
 
-def fit(keras, *, per_batch=0, per_epoch=0, batches=100, epochs=3, **compile_options):
+def fit(keras, *, per_batch=0, per_epoch=0, batches=100, epochs=3, stop_at=0, **compile_options):
     kept = []
 
     class Hoard(keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
             kept.append(np.ones(per_batch, np.uint8))
+            self.model.stop_training = len(kept) == stop_at
 
         def on_epoch_end(self, epoch, logs=None):
             kept.append(np.ones(per_epoch, np.uint8))
@@ -56,6 +57,12 @@ def test_fit(keras):
 @budget
 def test_fit_fails(keras):
     fit(keras, per_batch=50_000)
+
+
+@pytest.mark.parametrize(("stop_at", "per_batch"), [(6, 200_000), (20, 50_000), (90, 10_000)])
+@budget
+def test_fit_that_stops_early_fails(stop_at, per_batch):
+    fit(keras, per_batch=per_batch, epochs=1000, stop_at=stop_at)
 
 
 @budget(leak="4KB")
