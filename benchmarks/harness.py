@@ -1,6 +1,7 @@
 """Runs pytest in a fresh process, and reads back how each test went."""
 
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -55,6 +56,12 @@ def _case(element):
     return Case(
         float(element.get("time")), problems[0].get("message") if problems else None, properties
     )
+
+
+def fragment_heap():
+    """3 GB in which every other block is free: 350,000 holes, which malloc's counter must walk."""
+    rng = random.Random(0)
+    return [b"x" * rng.randrange(600, 9000) for _ in range(700_000)][::2]
 
 
 def print_table(header, rows):

@@ -11,6 +11,13 @@ from pytest_tfmem.result import Figures, Measurement, Result, Track
 
 EMPTY = "@pytest.mark.parametrize('i', range({count}))\ndef test_it(i): pass"
 WITH_TENSORFLOW = "import keras, tensorflow as tf\ntf.ones(1)"
+FRAGMENTED = "from benchmarks.harness import fragment_heap\nheap = fragment_heap()"
+SCALING = """
+def test_it(tfmem):
+    import numpy as np
+    sizes = [{size}, 2 * {size}, 4 * {size}]
+    tfmem.scaling(lambda n: [np.ones(25_000) for _ in range(n)], sizes, 10**6)
+"""
 FIT = """
 import keras, numpy as np
 @pytest.mark.parametrize("i", range({count}))
@@ -21,13 +28,22 @@ def test_it(i):
 """
 
 
-def seconds_of(source, *arguments):
+def run_source(source, *arguments):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "test_it.py")
         path.write_text(f"import pytest\n{source}")
         seconds, cases = run_pytest(path, *arguments)
     assert not any(case.failure for case in cases.values())
-    return seconds
+    return seconds, cases
+
+
+def seconds_of(source, *arguments):
+    return run_source(source, *arguments)[0]
+
+
+def seconds_of_a_test(source):
+    """Without the process's start, which varies by seconds where it fills a heap."""
+    return statistics.median(case.seconds for case in run_source(source, *TFMEM)[1].values())
 
 
 def added(bare, measured, rounds):
@@ -45,6 +61,15 @@ def rows():
     for label, source in (("", EMPTY.format(count=5000)), (", TensorFlow loaded", many)):
         each = added([source, *TFMEM], [source, *TFMEM, "--tfmem-report"], 3) / 5000
         yield f"--tfmem-report, each of 5,000 unmarked tests{label}", f"{each * 1e3:.2f} ms"
+
+    source = f"pytestmark = pytest.mark.mem_budget\n{FRAGMENTED}\n{EMPTY.format(count=21)}"
+    yield "a marked test that does nothing, fragmented heap", f"{seconds_of_a_test(source):.2f} s"
+    cases = [("", 50), ("", 500), (FRAGMENTED, 50)]
+    times = [seconds_of_a_test(heap + SCALING.format(size=size)) for heap, size in cases]
+    yield (
+        "scaling over loads of up to 40 MB / 400 MB / 40 MB in a fragmented heap",
+        " / ".join(f"{each:.1f} s" for each in times),
+    )
 
     def isolated(count):
         return seconds_of(

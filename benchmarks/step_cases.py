@@ -1,6 +1,6 @@
 """A measured step against a bare one, through each driver."""
 
-import gc
+import functools
 import time
 import types
 
@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 from benchmarks import step_timing
+from benchmarks.harness import fragment_heap
 from pytest_tfmem.units import format_size
 
 # TensorFlow's steps vary by several percent from run to run, and Python's hardly at all.
@@ -101,10 +102,23 @@ def test_own_memory_over_a_million_steps(tfmem, record_property):
     record_property("row", f"1,000,000 | peak {peak}, growth {leak}/step")
 
 
+@pytest.fixture(scope="module")
+def fragmented_heap():
+    return fragment_heap()
+
+
 @pytest.mark.parametrize("seconds", [1.5, 15])
-def test_in_a_fragmented_heap_of_3_gb(compare, seconds):
-    rng = np.random.default_rng(0)
-    blocks = [b"x" * int(size) for size in rng.integers(600, 9000, 700_000)]
-    del blocks[::2]
-    gc.collect()
+def test_fragmented_heap_steps(compare, fragmented_heap, seconds):
     compare(lambda tfmem, n: tfmem.steps(one_millisecond, n), 2, seconds)
+
+
+def test_fragmented_heap_followed_fit(compare, fragmented_heap):
+    test_followed_fit(functools.partial(compare, pairs=2, seconds=5), 1600)
+
+
+def test_fragmented_heap_fit_evaluate(compare, fragmented_heap):
+    test_fit_evaluate(functools.partial(compare, pairs=2, seconds=5), 1600)
+
+
+def test_fragmented_heap_dataset(compare, fragmented_heap):
+    test_dataset(functools.partial(compare, pairs=2, seconds=5), 400)
