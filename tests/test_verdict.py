@@ -128,6 +128,15 @@ def test_cache_that_fills_and_stops(seed):
         assert verdict.measurement.warmup <= full * 1.1 + 10
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_cache_whose_keys_come_in_random_order(seed):
+    rng = random.Random(seed)
+    keys, size = rng.randrange(20, 200), rng.uniform(50, 500) * KB
+    first_seen = [rng.expovariate(1 / keys) for _ in range(keys)]
+    verdict = simulate(lambda step: size * sum(step > each for each in first_seen))
+    assert verdict.measurement.leak <= 4 * KB
+
+
 @seeds
 def test_buffer_that_is_emptied_now_and_then(seed):
     rng = random.Random(seed)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pytest_tfmem.budget import DEFAULT_MAX_TIME, Budget
 from pytest_tfmem.units import GB, format_size
-from pytest_tfmem.verdict.growth import Readings, movement
+from pytest_tfmem.verdict.growth import Readings, movement, steady_growth
 
 # A quiet stretch this long holds a whole period of a leak that comes every hundredth step...
 _QUIET_STEPS = 128
@@ -55,17 +55,21 @@ def has_settled(
     # The longer memory has moved, the longer it must rest.
     quiet = max(_quiet_steps(progress.step_seconds), min(steps / 2, _QUIET_STEPS), steps / 5)
     tolerant = progress.seconds > (budget.max_time or DEFAULT_MAX_TIME) * _PATIENCE_WITH_NOISE
+    limits = {place: max(rate, _FINEST_RATE) for place, rate in allowed.items()}
 
     def is_flat(last_steps: float) -> bool:
         for place, trend in movement(readings, last_steps).items():
-            limit = max(allowed[place], _FINEST_RATE)
+            limit = limits[place]
             probably = trend.rate <= limit and trend.error <= limit * _NOISE_ALLOWANCES
             if not (trend.most <= limit or (tolerant and probably)):
                 return False
         return True
 
     # A longer stretch sees through more noise.
-    return is_flat(quiet) or (steps * 2 / 3 > quiet and is_flat(steps * 2 / 3))
+    if not (is_flat(quiet) or (steps * 2 / 3 > quiet and is_flat(steps * 2 / 3))):
+        return False
+    # The verdict looks further back, and must not fail a warm-up that has only just died down.
+    return all(each.rate <= limits[place] for place, each in steady_growth(readings).items())
 
 
 def reason_to_give_up(
