@@ -1,6 +1,7 @@
 """Verdicts and their times, beside the other tools, on every workload.
 
-Each check runs in a fresh fork of a process that has imported TensorFlow, one on each core.
+Each check runs in a fresh fork of a process that has imported TensorFlow: one on each core, or with
+`alone` one at a time. Name tools, workloads, `pass` or `fail` to run only those.
 """
 
 import json
@@ -83,7 +84,7 @@ def verdict_of(tool, workload):
         process.join()
 
 
-def run_tool(tool, workloads):
+def run_tool(tool, jobs, workloads):
     """In a process of its own, since psleak needs PYTHONMALLOC set before Python starts."""
     env = (
         os.environ
@@ -91,7 +92,7 @@ def run_tool(tool, workloads):
         | ({"PYTHONMALLOC": "malloc", "PYTHONUNBUFFERED": "1"} if tool == "psleak" else {})
     )
     printed = subprocess.check_output(
-        [sys.executable, "-m", "benchmarks.peers", tool, *workloads],
+        [sys.executable, "-m", "benchmarks.peers", tool, str(jobs), *workloads],
         env=env,
         stderr=subprocess.DEVNULL,
     )
@@ -113,12 +114,13 @@ def summary(tool, verdicts):
 
 
 def main(*names):
-    workloads = [name for name in names if name in TRUTH] or list(TRUTH)
+    chosen = [name for name, truth in TRUTH.items() if name in names or truth["expect"] in names]
+    workloads, jobs = chosen or list(TRUTH), 1 if "alone" in names else os.cpu_count()
     results = {}
 
     def rows():
         for tool in [name for name in names if name in TOOLS] or TOOLS:
-            results[tool] = run_tool(tool, workloads)
+            results[tool] = run_tool(tool, jobs, workloads)
             yield summary(tool, results[tool])
 
     print_table(
@@ -147,8 +149,8 @@ def main(*names):
 
 
 if __name__ == "__main__":
-    tool, *names = sys.argv[1:]
+    tool, jobs, *names = sys.argv[1:]
     multiprocessing.set_forkserver_preload(["tensorflow", "keras", "pytest"])
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(int(jobs)) as pool:
         verdicts = pool.map(lambda name: verdict_of(tool, name), names)
         print(json.dumps(dict(zip(names, verdicts, strict=True))))
