@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 from pytest_tfmem.budget import Budget
 from pytest_tfmem.diagnosis import Case, diagnose_at_rest
+from pytest_tfmem.diagnosis.case import WORTH_NAMING
 from pytest_tfmem.errors import BudgetExceeded
 from pytest_tfmem.probes.machine import free_memory
 from pytest_tfmem.probes.meter import Meter
 from pytest_tfmem.reports.message import failure_message
 from pytest_tfmem.result import HOST, Diagnosis, Finding, Result
+from pytest_tfmem.units import format_size
 from pytest_tfmem.verdict import judge
 
 
@@ -64,6 +68,9 @@ class Breaches:
             lines.append(judge.describe_card(card))
         if place == HOST:
             lines += [f"Child {each}." for each in self._meter.host.children.largest()]
+        held = self._meter.carried.get(place, 0)
+        if held > case.peaks.get(place, math.inf) * WORTH_NAMING:
+            lines.append(f"The test's fixtures hold {format_size(held)} of it.")
         if (growth := case.growth.get(place)) and growth.least > 0:
             room = free_memory()
             free, name = (room.free, room.name) if place == HOST else (None, "the card")

@@ -5,7 +5,10 @@ import ctypes.util
 import numpy as np
 import pytest
 
+from pytest_tfmem.budget import Budget
+from pytest_tfmem.diagnosis import Case, diagnose_at_rest
 from pytest_tfmem.probes.malloc import find_malloc
+from pytest_tfmem.verdict.judge import judge_peaks
 
 
 def peak(test):
@@ -17,12 +20,21 @@ def test_peaks(run, onednn):
     tests = run("peaks.py", env={"TF_ENABLE_ONEDNN_OPTS": onednn})
     tests.assert_as_named()
     assert peak(tests["test_short_spike_fails"]) == pytest.approx(100e6, rel=0.03)
-    assert "np.ones(100 * MB" in tests["test_short_spike_fails"].text
+    # Only a traced step, or a rise that outlasts a sample, is sure to be placed.
+    assert "np.ones(100 * MB" in tests["test_short_spike_in_a_step_fails"].text
+    assert "np.ones(100 * MB" in tests["test_lasting_rise_fails"].text
     for name, test in tests.items():
         if "same_tensors" in name or "small_blocks" in name:
             assert peak(test) == pytest.approx(140e6, rel=0.1), name
     assert peak(tests["test_what_a_fixture_holds_fails"]) == pytest.approx(60e6, rel=0.05)
+    assert "fixtures hold" in tests["test_what_a_fixture_holds_fails"].text
+    assert "No sample" not in tests["test_what_a_fixture_holds_fails"].text
     assert tests["test_child_fails"].headline.endswith("(sampled)")
+
+
+def test_peak_that_no_sample_caught_says_how_to_trace_it():
+    case = Case(judge_peaks({"host": 100_000_000}, Budget(host=50_000_000)))
+    assert any("steps=10" in note for note in diagnose_at_rest(case).notes)
 
 
 def test_glibc_counter_beyond_its_32_bits():

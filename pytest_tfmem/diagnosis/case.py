@@ -12,6 +12,9 @@ from pytest_tfmem.result import Diagnosis, Finding
 from pytest_tfmem.user_code import Line
 from pytest_tfmem.verdict.growth import Growth, Readings, longest_pause, rates_of
 
+# What explains less than this share of a peak would point the wrong way.
+WORTH_NAMING = 1 / 10
+
 
 @dataclass
 class Case:

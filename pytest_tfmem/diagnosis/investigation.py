@@ -84,8 +84,14 @@ def diagnose_at_rest(case: Case) -> Diagnosis:
         for witness in _witnesses(case, traced=False):
             with _harmless(diagnosis, type(witness).__name__):
                 witness.report(diagnosis, 0)
+    explained = diagnosis.sections or any(each.details for each in case.findings)
     if case.is_growth:
         diagnosis.notes.append("No step was left to trace; more steps would name the line.")
+    elif HOST in case.peaks and not explained:
+        diagnosis.notes.append(
+            "No sample caught the rise. To have it traced to a line, run the code as a step: "
+            "with tfmem.steps, or steps=10 in the marker."
+        )
     return diagnosis
 
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from pytest_tfmem.diagnosis.case import Case, Witness
+from pytest_tfmem.diagnosis.case import WORTH_NAMING, Case, Witness
 from pytest_tfmem.frameworks import loaded
 from pytest_tfmem.recording import CHILDREN, TENSOR_POOL
 from pytest_tfmem.result import HOST, Diagnosis, Section
@@ -159,7 +159,7 @@ class LinesAtPeak(Witness):
     def report(self, diagnosis: Diagnosis, steps: int) -> None:
         sizes = self._allocations.by_line(at_peak=True, without_pool=bool(loaded("tensorflow")))
         named = {line: size for line, size in sizes.items() if line}
-        if (total := sum(named.values())) > self.case.peaks[HOST] / 10:
+        if (total := sum(named.values())) > self.case.peaks[HOST] * WORTH_NAMING:
             title = f"Allocated within one step, at its peak ({format_size(total)})"
             diagnosis.sections.insert(0, Section(title, rank_lines(named, total)))
         if self._allocations.limitation:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from pytest_tfmem import tf_internals
-from pytest_tfmem.diagnosis.case import Witness
+from pytest_tfmem.diagnosis.case import WORTH_NAMING, Witness
 from pytest_tfmem.probes.garbage import instances_of
 from pytest_tfmem.probes.tensorflow import tensor_bytes
 from pytest_tfmem.result import HOST, Cause, Diagnosis, Section
@@ -51,7 +51,7 @@ class PipelineBuffers(Witness):
             )
         rows = sorted(set(rows), reverse=True)
         peak = self.case.peaks[HOST]
-        if rows and (given or rows[0][0] > peak / 10):
+        if rows and (given or rows[0][0] > peak * WORTH_NAMING):
             diagnosis.sections.insert(0, Section("Pipeline buffers", [text for _, _, text in rows]))
             total, stage, text = rows[0]
             if total > peak / 2:

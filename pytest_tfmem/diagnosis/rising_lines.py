@@ -6,7 +6,7 @@ import sys
 import threading
 from collections import Counter
 
-from pytest_tfmem.diagnosis.case import Witness
+from pytest_tfmem.diagnosis.case import WORTH_NAMING, Witness
 from pytest_tfmem.probes.meter import Meter
 from pytest_tfmem.result import HOST, Diagnosis, Section
 from pytest_tfmem.units import MB
@@ -35,8 +35,7 @@ class RisingLines:
 class LinesAtRises(Witness):
     def report(self, diagnosis: Diagnosis, steps: int) -> None:
         rises = dict(self.case.rising_lines)
-        # A few samples that explain little would point at the wrong line.
-        if (total := sum(rises.values())) > self.case.peaks[HOST] / 10:
+        if (total := sum(rises.values())) > self.case.peaks[HOST] * WORTH_NAMING:
             lines = rank_lines(rises, total)
             # An allocation that holds the GIL is seen only once the next line has begun.
             top = max(rises, key=rises.__getitem__)

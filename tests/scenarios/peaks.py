@@ -31,6 +31,18 @@ def test_short_spike_fails():
     np.ones(100 * MB, np.uint8)
 
 
+@budget(host="50MB", steps=10)
+def test_short_spike_in_a_step_fails():
+    np.ones(100 * MB, np.uint8)
+
+
+@budget(host="50MB")
+def test_lasting_rise_fails():
+    held = np.ones(100 * MB, np.uint8)
+    time.sleep(0.5)
+    del held
+
+
 @pytest.mark.parametrize("again", range(2))
 @pytest.mark.parametrize(("count", "size"), [(1, 140), (140, 1), (10, 14)])
 @budget(host="1GB")
