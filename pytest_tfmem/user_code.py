@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import linecache
 import os
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
+
+import pytest
 
 from pytest_tfmem.units import format_size
 
@@ -58,6 +62,18 @@ def frames(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def runner_files() -> frozenset[str]:
+    """The files whose frames are under a step only because a test runs it."""
+    callers = {frame.f_code.co_filename for frame in frames(sys._getframe())}
+    return _files_of_later_callers() | {file for file in callers if not is_users(file)}
+
+
+@functools.cache
+def _files_of_later_callers() -> frozenset[str]:
+    plugin = map(str, Path(PLUGIN_FOLDER).rglob("*.py"))
+    return frozenset({inspect.getfile(pytest.Function), *plugin})
 
 
 def users_line(frame: FrameType | None) -> Line | None:

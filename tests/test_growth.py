@@ -208,3 +208,16 @@ def test_horizon_does_not_carry_noise_forward(tfmem):
 def test_named_warmup_is_not_judged(tfmem):
     buffer = collections.deque(maxlen=190)
     assert tfmem.steps(lambda: buffer.append(block(50 * KB)), 200, warmup=190).leak == 0
+
+
+@pytest.mark.mem_budget
+def test_ops_keep_no_frames_of_the_test_runner(tfmem):
+    """XLA copies each op's stack, so such frames would add to the rate of its leaks."""
+    files = set()
+
+    def step():
+        with tf.Graph().as_default():
+            files.update(frame.filename for frame in tf.constant(1).op.traceback)
+
+    tfmem.steps(step, 1)
+    assert {file for file in files if "tensorflow" not in file} == {__file__}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -21,7 +20,7 @@ from pytest_tfmem.probes.tensor_pool import TensorPool, uninitialised
 from pytest_tfmem.recording import TENSOR_POOL, Counter
 from pytest_tfmem.result import STAND_IN
 from pytest_tfmem.units import MB
-from pytest_tfmem.user_code import frames, is_users
+from pytest_tfmem.user_code import runner_files
 
 _CPU = "CPU:0"
 
@@ -115,10 +114,9 @@ class TensorFlowProbe(Backend):
     def attach(self, meter: Observer, undo: ExitStack, *, stand_in: bool) -> None:
         self._meter = meter
         self._evens_out_pool = stand_in
-        callers = {frame.f_code.co_filename for frame in frames(sys._getframe())}
         hooks = [
             # XLA keeps a copy of each op's stack, where pytest's frames would add half again.
-            tf_internals.hiding_frames(frozenset(file for file in callers if not is_users(file))),
+            tf_internals.hiding_frames(runner_files()),
             tf_internals.around_context("reset_memory_stats", self._reset_for_user),
             tf_internals.around_context("get_memory_info", self._read_for_user),
         ]
