@@ -27,7 +27,8 @@ def test_quadratic_growth_in_a_warm_pool(tfmem):
     assert result.host_peak == pytest.approx(4 * 32_000**2, rel=0.1)
 
 
-@pytest.mark.mem_budget(host="100MB")
+# Isolated, since the pages that earlier tests leave in the heap move this figure by megabytes.
+@pytest.mark.mem_budget(host="100MB", isolate=True)
 def test_streaming_projects_flat_despite_a_first_call_cost(tfmem):
     cache = []
 
