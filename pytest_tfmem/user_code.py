@@ -72,8 +72,9 @@ def runner_files() -> frozenset[str]:
 
 @functools.cache
 def _files_of_later_callers() -> frozenset[str]:
-    plugin = map(str, Path(PLUGIN_FOLDER).rglob("*.py"))
-    return frozenset({inspect.getfile(pytest.Function), *plugin})
+    """No more than are needed: each trace keeps a copy of the names, at 140 bytes a name."""
+    drivers = map(str, Path(PLUGIN_FOLDER, "drivers").glob("*.py"))
+    return frozenset({inspect.getfile(pytest.Function), *drivers})
 
 
 def users_line(frame: FrameType | None) -> Line | None:
