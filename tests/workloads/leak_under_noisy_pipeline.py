@@ -7,8 +7,9 @@ import tensorflow as tf
 
 def build():
     sizes = tf.data.Dataset.random(seed=1).map(lambda seed: 16 + seed % 200)
-    batches = sizes.map(lambda rows: tf.fill((rows, 4096), 1.0), tf.data.AUTOTUNE)
-    iterator, rows = iter(batches.shuffle(4).prefetch(tf.data.AUTOTUNE)), []
+    # Not AUTOTUNE, whose buffers grow during the run and so change the true rate.
+    batches = sizes.map(lambda rows: tf.fill((rows, 4096), 1.0), num_parallel_calls=4)
+    iterator, rows = iter(batches.shuffle(4).prefetch(16)), []
 
     def step():
         rows.append(next(iterator)[0].numpy())  # guilty
